@@ -1,0 +1,6 @@
+"""Find the patterns in ordered data, and learn which of them are real."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

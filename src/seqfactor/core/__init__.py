@@ -1,0 +1,1 @@
+"""The estimator contract: parameters, labels, validation, iteration, errors and the catalogue."""

@@ -1,0 +1,72 @@
+"""The catalogue of methods, and the decorator that enters an estimator in it."""
+
+import inspect
+from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Any, TypeVar, dataclass_transform
+
+from seqfactor.core.errors import InputError
+
+Class = TypeVar("Class", bound=type)
+_registered: set[type] = set()
+
+
+@dataclass_transform(eq_default=False)
+def estimator(cls: Class) -> Class:
+    """Make the annotated fields of a class its constructor's parameters, and register it."""
+    dataclass(eq=False, repr=False)(cls)
+    _registered.add(cls)
+    return cls
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A public estimator or function."""
+
+    name: str
+    target: Any
+
+    @property
+    def is_estimator(self) -> bool:
+        return self.target in _registered
+
+    @property
+    def family(self) -> str:
+        _, room, *rest = self.target.__module__.split(".")
+        return rest[0] if room == "methods" else room
+
+    @property
+    def manual(self) -> str:
+        return inspect.getdoc(self.target) or ""
+
+    @property
+    def summary(self) -> str:
+        return self.manual.partition("\n")[0]
+
+
+def catalogue() -> list[Entry]:
+    """List every public estimator and function."""
+    entries = [_entry(name) for name in import_module("seqfactor").__all__]
+    return [entry for entry in entries if entry.is_estimator or inspect.isfunction(entry.target)]
+
+
+def _entry(name: str) -> Entry:
+    return Entry(name, getattr(import_module("seqfactor"), name))
+
+
+def find(name: str) -> Entry:
+    """The entry of that name, in any letter case. Only its own module is imported."""
+    names = {public.lower(): public for public in import_module("seqfactor").__all__}
+    if name.lower() in names:
+        return _entry(names[name.lower()])
+    near = get_close_matches(name.lower(), names, n=1)
+    hint = f"Did you mean {names[near[0]]}? " if near else ""
+    raise InputError(f"There is no method called {name!r}. {hint}`seqfactor methods` lists them.")
+
+
+def find_estimator(name: str) -> Any:
+    entry = find(name)
+    if not entry.is_estimator:
+        raise InputError(f"{entry.name} is not a model. `seqfactor methods` lists the models.")
+    return entry.target

@@ -1,0 +1,280 @@
+"""The base of every model that writes an array as a sum of rank-one components."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from math import prod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+
+from seqfactor.core.errors import InputError, listing, require_memory, warn
+from seqfactor.core.estimator import Estimator
+from seqfactor.core.labels import Labels, component_names, match, positions_of, strip
+from seqfactor.core.parameters import Axis, OptionalAxis
+from seqfactor.core.tensors import numeric, to_data
+from seqfactor.numerics.data import MaskedData, StoredData
+from seqfactor.numerics.products import Array, Factors, compose
+
+
+class _Fitted(Estimator):
+    """What ``fit`` records about the data. Declared apart, as these are not parameters."""
+
+    sample_axis_: int
+    order_: int | None
+    dtype_: str
+    n_features_in_: int
+
+
+@dataclass(eq=False, repr=False)
+class FactorModel(TransformerMixin, _Fitted, ABC):
+    """Labels, validation and the public methods of a factor model.
+
+    A subclass supplies ``_fit`` and ``_project``, and sees bare data only.
+    """
+
+    _: KW_ONLY
+    order: OptionalAxis = 0
+    sample_axis: Axis = 0
+
+    tables_only: ClassVar[bool] = False
+    # Whether each component is determined on its own, and not only the space that they span.
+    identifiable: ClassVar[bool] = True
+
+    @abstractmethod
+    def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
+        """Call ``_store`` with the fit. The user's values are ``unit`` times the data's."""
+
+    @abstractmethod
+    def _project(self, data: StoredData, unit: float) -> Array:
+        """The scores of new slices in the user's units, one component per row."""
+
+    def _check_values(self, values: Array, labels: Labels) -> None:
+        """Refuse values that the model cannot take."""
+
+    def _offset(self) -> Factors | None:
+        """A rank-one term that is part of the model but not a component."""
+        return None
+
+    def _store(self, factors: Factors, weights: Array, error: float) -> None:
+        self.factors_ = [np.ascontiguousarray(factor.T) for factor in factors]
+        self.weights_, self.error_, self.n_components_ = weights, error, len(weights)
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Fit the model to ``X``, in which NaN means missing. ``y`` is ignored."""
+        self._fit_values(*numeric(X))
+        return self
+
+    def _fit_values(self, values: Array, labels: Labels) -> None:
+        self._check_parameters()
+        name = type(self).__name__
+        if values.ndim < 2:
+            raise InputError(f"{name} needs two axes. Reshape your data to samples x variables.")
+        if values.ndim > 2 and self.tables_only:
+            raise InputError(f"{name} takes a table, and the data have {values.ndim} axes. Use CP.")
+        sample = labels.axis(self.sample_axis, "sample_axis")
+        order = None if self.order is None else labels.axis(self.order, "order")
+        self._check_values(values, labels)
+        data, unit = to_data(values, labels)
+        if data.sum_squares == 0:
+            raise InputError("Every observed value is zero, so there are no components to find.")
+
+        # A copy does the work, so that a refused or interrupted fit leaves this model as it was.
+        fitted: Any = object.__new__(type(self))
+        vars(fitted).update(vars(self))
+        for key in self._fitted_state():
+            delattr(fitted, key)
+        fitted.sample_axis_, fitted.order_ = sample, order
+        fitted._fit(data, labels, unit)
+        _warn_of_empty_slices(data, labels, range(values.ndim))
+        fitted.labels_, fitted.dtype_ = labels, _result_type(values).name
+        fitted.n_features_in_ = values.size // values.shape[sample]
+        columns = labels.indexes[1 - sample] if values.ndim == 2 else None
+        if columns is not None and columns.inferred_type == "string":
+            fitted.feature_names_in_ = columns.to_numpy(object)
+        self.__dict__ = vars(fitted)
+
+    def fit_transform(self, X: Any, y: object = None) -> Any:
+        """Fit the model and return the scores of the slices along the sample axis."""
+        self._fit_values(*numeric(X))
+        scores = self.factors_[self.sample_axis_] * self.weights_
+        return self._label_scores(scores.astype(self.dtype_, copy=False), self.labels_)
+
+    def transform(self, X: Any) -> Any:
+        """The scores of new slices along the sample axis, one row each, the other axes held."""
+        values, labels = self._new_values(X)
+        data, unit = to_data(values, labels)
+        _warn_of_empty_slices(data, labels, [self.sample_axis_])
+        scores = self._project(data, unit).T
+        return self._label_scores(scores.astype(_result_type(values), order="C"), labels)
+
+    def _new_values(self, X: Any) -> tuple[Array, Labels]:
+        self._check_fitted()
+        known, sample = self.labels_, self.sample_axis_
+        values, labels = match(*numeric(X), known, sample)
+        expected = known.along(sample, values.shape[sample], None).shape
+        if values.shape != expected:
+            raise InputError(
+                f"X has {values.size // values.shape[sample]} features, but {type(self).__name__} "
+                f"is expecting {self.n_features_in_} features as input: give the shape {expected}, "
+                f"not {values.shape}."
+            )
+        self._check_values(values, labels)
+        return values, labels
+
+    def _label_scores(self, scores: Array, labels: Labels) -> Any:
+        if labels.kind == "array":
+            return scores
+        axis = self.sample_axis_
+        indexes = (labels.indexes[axis], component_names(self.n_components_))
+        names = (labels.names[axis], "component")
+        return Labels(labels.kind, scores.shape, names, indexes).attach(scores)
+
+    def _terms(self, scores: Array | None = None) -> Factors:
+        """The whole model as factors: the weights absorbed, and the offset a last component."""
+        factors = [np.ascontiguousarray(factor.T) for factor in self.factors_]
+        axis = self.sample_axis_
+        factors[axis] = factors[axis] * self.weights_[:, None] if scores is None else scores
+        if (offset := self._offset()) is not None:
+            offset[axis] = np.ones((1, factors[axis].shape[1]))
+            factors = [np.vstack(pair) for pair in zip(factors, offset)]
+        return factors
+
+    def _compose(self, factors: Factors, labels: Labels) -> Any:
+        require_memory(8.0 * prod(labels.shape), "The reconstruction", "Ask for a slice of it.")
+        return labels.attach(compose(factors).astype(self.dtype_, copy=False))
+
+    def inverse_transform(self, scores: Any) -> Any:
+        """The slices that these scores stand for."""
+        self._check_fitted()
+        values, given = numeric(scores)
+        if values.ndim != 2 or values.shape[1] != self.n_components_:
+            raise InputError(
+                f"Scores need one column for each of the {self.n_components_} components, and "
+                f"these have the shape {values.shape}."
+            )
+        names = component_names(self.n_components_)
+        if given.indexes[1] is not None and given.indexes[1].isin(names).all():
+            values = values[:, positions_of(names, given.indexes[1], "component")]
+        labels = self.labels_.along(self.sample_axis_, len(values), given.indexes[0])
+        return self._compose(self._terms(values.T.astype(np.float64)), labels)
+
+    def reconstruct(self, where: Mapping[int | str, Any] | None = None) -> Any:
+        """The model's version of the training data, gaps included.
+
+        ``where`` picks a slice: it maps axes to a label or a list of labels, or to a ``slice``
+        of positions. On an axis without labels, positions are the labels.
+        """
+        self._check_fitted()
+        factors, labels = self._terms(), self.labels_
+        for key, wanted in (where or {}).items():
+            axis = labels.axis(key)
+            index = labels.index(axis)
+            if not isinstance(wanted, slice):
+                chosen = pd.Index(wanted if pd.api.types.is_list_like(wanted) else [wanted])
+                wanted = index.get_indexer_for(chosen)
+                if (wanted < 0).any():
+                    raise InputError(
+                        f"{listing(chosen[~chosen.isin(index)])} is not a label along "
+                        f"{labels.names[axis]!r}. Its labels are {listing(index)}."
+                    )
+            factors[axis] = factors[axis][:, wanted]
+            labels = labels.along(axis, factors[axis].shape[1], index[wanted])
+        return self._compose(factors, labels)
+
+    def factor_tables(self) -> dict[Any, pd.DataFrame]:
+        """For each axis by name, its factor with labels down and components across."""
+        self._check_fitted()
+        labels, columns = self.labels_, component_names(self.n_components_)
+        return {
+            labels.names[axis]: pd.DataFrame(factor, labels.index(axis), columns, copy=True)
+            for axis, factor in enumerate(self.factors_)
+        }
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Minus the mean, over new slices, of the squared error on their observed cells."""
+        values, labels = self._new_values(X)
+        data, unit = to_data(values, labels)
+        factors = self._terms(self._project(data, unit))
+        factors[0] = factors[0] / unit
+        return -data.residual(factors) * unit * unit / values.shape[self.sample_axis_]
+
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """The names of the columns that ``transform`` returns."""
+        self._check_fitted()
+        return component_names(self.n_components_).to_numpy(object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.three_d_array = not self.tables_only
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _result_type(values: Array) -> np.dtype[Any]:
+    return np.dtype(np.float32 if values.dtype == np.float32 else np.float64)
+
+
+def _warn_of_empty_slices(data: StoredData, labels: Labels, axes: Any) -> None:
+    if not isinstance(data, MaskedData):
+        return
+    counts = data.counts()
+    for axis in axes:
+        if not counts[axis].all():
+            warn(
+                f"Nothing is observed at {listing(labels.index(axis)[counts[axis] == 0])} along "
+                f"{labels.names[axis]!r}. The factor there is undetermined, and was set to zero."
+            )
+
+
+def factors_of(model: Any) -> tuple[Array, Factors]:
+    """Weights and factors (one component per row) of a model, or of factors given plainly.
+
+    Plain factors are a list with one column per component, or ``(weights, factors)``.
+    """
+    if isinstance(model, FactorModel):
+        model._check_fitted()
+        weights, factors = model.weights_, model.factors_
+    elif not hasattr(model, "__len__") or isinstance(model, str):
+        raise InputError(f"Expected a fitted model or a list of factors, and got {model!r}.")
+    elif len(model) == 2 and isinstance(model[1], list | tuple):
+        weights, factors = model
+    else:
+        weights, factors = None, model
+    arrays = [np.array(strip(factor)[0].T, dtype=np.float64, order="C") for factor in factors]
+    if len(arrays) < 2 or any(a.ndim != 2 or len(a) != len(arrays[0]) for a in arrays):
+        raise InputError(
+            "Factors are one matrix per axis, each with one column per component; these have "
+            f"the shapes {[a.T.shape for a in arrays]}."
+        )
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise InputError("The factors hold NaN or infinity. Give finite numbers.")
+    return np.ones(len(arrays[0])) if weights is None else np.asarray(weights, float), arrays
+
+
+def factors_like(model: Any, labels: Labels) -> tuple[Array, list[Array | None]]:
+    """A model's weights and factors, arranged to suit data with these labels.
+
+    An axis gets None where the model does not cover the data's positions.
+    """
+    weights, factors = factors_of(model)
+    if len(factors) != len(labels.shape):
+        raise InputError(
+            f"The model has {len(factors)} axes and the data have {len(labels.shape)}. "
+            "They must have the same."
+        )
+    own = getattr(model, "labels_", None) or Labels.bare(tuple(f.shape[1] for f in factors))
+    by_name = set(own.names) == set(labels.names)
+    arranged: list[Array | None] = []
+    for axis, (name, wanted) in enumerate(zip(labels.names, labels.indexes)):
+        source = own.names.index(name) if by_name else axis
+        factor, given = factors[source], own.indexes[source]
+        if given is None or wanted is None or given.equals(wanted):
+            arranged.append(factor if factor.shape[1] == labels.shape[axis] else None)
+        else:
+            positions = positions_of(wanted, given, name)
+            arranged.append(factor.take(positions, 1) if (positions >= 0).all() else None)
+    return weights, arranged

@@ -1,0 +1,215 @@
+"""Labels come off the user's data, and go back on results, here and nowhere else."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
+from seqfactor.numerics.products import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The names of an array's axes, the labels along each (or None), and the container's kind."""
+
+    kind: Literal["array", "frame", "xarray"]
+    shape: tuple[int, ...]
+    names: tuple[Any, ...]
+    indexes: tuple[pd.Index | None, ...]
+
+    @classmethod
+    def bare(cls, shape: tuple[int, ...]) -> Self:
+        names = tuple(f"axis_{axis}" for axis in range(len(shape)))
+        return cls("array", shape, names, (None,) * len(shape))
+
+    def axis(self, key: int | str, parameter: str = "axis") -> int:
+        """The position of an axis given by name or number."""
+        if isinstance(key, str) and key in self.names:
+            return self.names.index(key)
+        if isinstance(key, int | np.integer) and -len(self.shape) <= key < len(self.shape):
+            return int(key) % len(self.shape)
+        raise InputError(
+            f"{parameter}={key!r} is not an axis of the data. Give one of "
+            f"{listing(self.names, 10)}, or a number from 0 to {len(self.shape) - 1}."
+        )
+
+    def axes(self, keys: Any, parameter: str) -> list[int]:
+        """The axes meant by True (all), False (none), an axis, a list, or one flag per axis."""
+        if keys is None or isinstance(keys, bool | np.bool_):
+            return list(range(len(self.shape))) if keys else []
+        keys = keys if isinstance(keys, list | tuple | range) else [keys]
+        if keys and isinstance(keys[0], bool | np.bool_):
+            if len(keys) != len(self.shape):
+                raise InputError(
+                    f"{parameter} has {counted(len(keys), 'flag')}, and the data have "
+                    f"{len(self.shape)} axes. Give one flag per axis, or a list of axes."
+                )
+            return [axis for axis, flag in enumerate(keys) if flag]
+        return sorted({self.axis(key, parameter) for key in keys})
+
+    def index(self, axis: int) -> pd.Index:
+        """The labels along an axis, or its positions if it has none."""
+        index = self.indexes[axis]
+        if index is None:
+            index = pd.RangeIndex(self.shape[axis])
+        return index if isinstance(index, pd.MultiIndex) else index.rename(self.names[axis])
+
+    def cell(self, position: Sequence[int]) -> str:
+        """A cell's place, for a message."""
+        if self.kind == "array":
+            return str(tuple(map(int, position)))
+        places = (f"{self.names[axis]}={self.index(axis)[i]}" for axis, i in enumerate(position))
+        return f"({', '.join(places)})"
+
+    def along(self, axis: int, length: int, index: pd.Index | None) -> Self:
+        """These labels with one axis replaced."""
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        indexes = (*self.indexes[:axis], index, *self.indexes[axis + 1 :])
+        return replace(self, shape=shape, indexes=indexes)
+
+    def attach(self, values: Array) -> Any:
+        """``values`` in the kind of container that the labels came from."""
+        if self.kind == "frame":
+            return pd.DataFrame(values, self.indexes[0], self.indexes[1], copy=False)
+        return self.to_xarray(values) if self.kind == "xarray" else values
+
+    def to_xarray(self, values: Array) -> Any:
+        import xarray as xr
+
+        coords = {}
+        for name, index in zip(self.names, self.indexes):
+            if index is not None:
+                coords[name] = index.to_flat_index().rename(name)
+        return xr.DataArray(values, dims=self.names, coords=coords)
+
+
+def component_names(count: int) -> pd.Index:
+    return pd.Index([f"component_{k + 1}" for k in range(count)], name="component")
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """``isinstance`` that does not import a library which the user never touched."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def strip(X: Any) -> tuple[Array, Labels]:
+    """The bare values of a NumPy, pandas, xarray, AnnData or sparse input, and its labels."""
+    if isinstance(X, pd.Series):
+        X = X.to_frame("value" if X.name is None else X.name)
+    if isinstance(X, pd.DataFrame):
+        return _frame_values(X), _table_labels(X.index, X.columns)
+    if _is_instance(X, "xarray", "DataArray"):
+        indexes = tuple(X.indexes.get(name) for name in X.dims)
+        return X.values, Labels("xarray", X.shape, X.dims, indexes)
+    if _is_instance(X, "xarray", "Dataset"):
+        raise InputError(f"A Dataset holds several arrays. Pick one of {listing(X.data_vars)}.")
+    if _is_instance(X, "anndata", "AnnData"):
+        if X.X is None:
+            raise InputError("The AnnData object has no X. Pass one of its layers instead.")
+        return strip(X.to_memory().X if X.isbacked else X.X)[0], _table_labels(
+            X.obs_names, X.var_names, ("obs", "var")
+        )
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X):
+        size = 8.0 * np.prod(X.shape, dtype=float)
+        require_memory(size, "The sparse array, made dense,", "Select fewer rows or columns.")
+        X = X.toarray()
+    elif isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+    try:
+        values = np.asarray(X)
+    except ValueError as error:
+        raise InputError("The rows differ in length. Pad the short ones with NaN.") from error
+    return values, Labels.bare(values.shape)
+
+
+def _table_labels(
+    rows: pd.Index, columns: pd.Index, defaults: tuple[str, str] = ("row", "column")
+) -> Labels:
+    names = tuple(d if i.name is None else i.name for i, d in zip((rows, columns), defaults))
+    names = defaults if names[0] == names[1] else names
+    return Labels("frame", (len(rows), len(columns)), names, (rows, columns))
+
+
+def _frame_values(frame: pd.DataFrame) -> Array:
+    dtypes = set(frame.dtypes)
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in dtypes):
+        return frame.to_numpy(np.result_type(*dtypes) if dtypes else float)
+    columns = []
+    for name, column in frame.items():
+        try:
+            if column.dtype.kind in "mM":
+                raise TypeError
+            columns.append(column.to_numpy(float, na_value=np.nan))
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"Column {name!r} does not hold numbers. Make it the index, or drop it."
+            ) from error
+    return np.column_stack(columns)
+
+
+def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
+    """Where each wanted label stands among those given, or -1."""
+    for index in (given, wanted):
+        if not index.is_unique:
+            raise InputError(
+                f"Labels along {name!r} cannot be matched, because some are repeated: "
+                f"{listing(index[index.duplicated()].unique())}. Make them unique."
+            )
+    return given.get_indexer(wanted)
+
+
+def match(values: Array, labels: Labels, known: Labels, new_axis: int) -> tuple[Array, Labels]:
+    """Arrange new data like the ``known`` ones on every axis but ``new_axis``.
+
+    Axes are matched by name and positions by label, wherever both sides have them. A known
+    label that the new data lack becomes missing cells.
+    """
+    n_axes = len(known.shape)
+    if values.ndim == n_axes - 1 and (n_axes > 2 or labels.kind == "xarray"):
+        values = np.expand_dims(values, new_axis)
+        names, indexes = list(labels.names), list(labels.indexes)
+        names.insert(new_axis, known.names[new_axis])
+        indexes.insert(new_axis, None)
+        labels = Labels(labels.kind, values.shape, tuple(names), tuple(indexes))
+    if values.ndim != n_axes:
+        raise InputError(
+            f"The model was fitted to {n_axes} axes, and the new data have {values.ndim}. "
+            "Reshape your data to match."
+        )
+    if set(labels.names) == set(known.names) and labels.kind != "array":
+        source = [labels.names.index(name) for name in known.names]
+        values = values.transpose(source)
+        ordered = tuple(labels.indexes[axis] for axis in source)
+        labels = Labels(labels.kind, values.shape, known.names, ordered)
+    elif labels.kind == known.kind == "xarray" and (
+        n_axes > 2 or labels.names[new_axis] == known.names[1 - new_axis]
+    ):
+        shared = [name for axis, name in enumerate(known.names) if axis != new_axis]
+        if [name for axis, name in enumerate(labels.names) if axis != new_axis] != shared:
+            raise InputError(
+                f"The new data have the axes {listing(labels.names, 10)}, and the model has "
+                f"{listing(known.names, 10)}. Give them the same names."
+            )
+
+    for axis, (given, wanted) in enumerate(zip(labels.indexes, known.indexes)):
+        if axis == new_axis or given is None or wanted is None or given.equals(wanted):
+            continue
+        name = known.names[axis]
+        source_positions = positions_of(wanted, given, name)
+        absent = source_positions < 0
+        if len(given) > np.sum(~absent):
+            raise InputError(
+                f"The model does not know {listing(given[~given.isin(wanted)])} along {name!r}. "
+                f"It was fitted with {listing(wanted)}. Drop or rename the others."
+            )
+        values = values.take(source_positions, axis)
+        if absent.any():
+            warn(f"The new data lack {listing(wanted[absent])} along {name!r}: taken as missing.")
+            values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
+            np.moveaxis(values, axis, 0)[absent] = np.nan
+        labels = labels.along(axis, len(wanted), wanted)
+    return values, labels

@@ -1,0 +1,1 @@
+"""Low-rank models of tables and tensors."""

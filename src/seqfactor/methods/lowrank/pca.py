@@ -1,0 +1,252 @@
+"""Principal component analysis."""
+
+from dataclasses import KW_ONLY
+from math import sqrt
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from seqfactor.core.catalogue import estimator
+from seqfactor.core.driver import Driver, record
+from seqfactor.core.errors import InputError, counted, require_memory, warn
+from seqfactor.core.factor_model import FactorModel
+from seqfactor.core.labels import Labels
+from seqfactor.core.parameters import (
+    POSITIVE_INT,
+    PROBABILITY,
+    Flag,
+    NonNegative,
+    PositiveInt,
+    Rule,
+    Seed,
+    generator,
+)
+from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, restraint
+from seqfactor.numerics.blocks import Free, WithIntercept, with_ridge
+from seqfactor.numerics.components import peak_signs
+from seqfactor.numerics.data import CentredData, CompleteData, DenseData, MaskedData, StoredData
+from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.svd import noise_rank, truncated_svd
+
+Size = Annotated[
+    int | float | str | None,
+    Rule(
+        "a whole number of at least 1, a share of the variance between 0 and 1, 'auto' or None",
+        lambda v: v is None or POSITIVE_INT.accepts(v) or PROBABILITY.accepts(v) or v == "auto",
+    ),
+]
+
+
+@estimator
+class PCA(FactorModel):
+    """Find the orthogonal directions along which a table's rows vary most.
+
+    PCA minimises the squared error, on observed cells, of ``X = mean + scores @ components_``.
+    Complete data are solved by a truncated SVD. With gaps, the mean and the components are
+    fitted together by alternating least squares.
+
+    Parameters
+    ----------
+    n_components : int, float, "auto" or None, default=None
+        A number of components, or the share of the variance to explain. "auto" keeps those above
+        white noise [1]_; for ordered rows use `select_rank`. None is all, or "auto" with gaps.
+    center : bool, default=True
+        Subtract each variable's mean. False gives the best low-rank approximation of the table.
+    max_iter, tol, shrinkage
+        As for `CP`; used only when there are gaps.
+    order, sample_axis, random_state
+        As for `CP`.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        Orthonormal rows, each with its largest entry positive.
+    mean_ : array of shape (n_features,)
+    explained_variance_, explained_variance_ratio_, singular_values_, noise_variance_
+        As in scikit-learn.
+    storage_ratio_ : float
+        The size of the scores and components over that of the table.
+    factors_, weights_, error_, n_iter_, converged_, history_
+        As for `CP`. The error is relative to the table as given, not centred.
+
+    References
+    ----------
+    .. [1] Gavish and Donoho (2014), IEEE Trans. Information Theory 60.
+
+    Examples
+    --------
+    >>> import seqfactor as sf
+    >>> table = sf.datasets.load_macro()
+    >>> model = sf.PCA(2).fit(table / table.std())
+    >>> model.explained_variance_ratio_.round(2).tolist()
+    [0.65, 0.14]
+    """
+
+    n_components: Size = None
+    _: KW_ONLY
+    center: Flag = True
+    max_iter: PositiveInt = 5000
+    tol: NonNegative = 1e-6
+    shrinkage: NonNegative = 0.1
+    random_state: Seed = None
+
+    tables_only: ClassVar[bool] = True
+    identifiable: ClassVar[bool] = False
+
+    def _rows_first(self, data: StoredData) -> StoredData:
+        return data.transposed() if self.sample_axis_ else data
+
+    def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
+        data = self._rows_first(data)
+        n, p = data.shape
+        if n < 2 and self.center:
+            raise InputError("PCA cannot centre 1 sample. Give at least 2, or set center=False.")
+        if POSITIVE_INT.accepts(self.n_components) and self.n_components > min(n, p):
+            raise InputError(
+                f"n_components={self.n_components} is more than a table of {counted(n, 'sample')} "
+                f"and {counted(p, 'feature')} can hold. Ask for at most {min(n, p)}."
+            )
+        # The answer is the same to within rounding for any seed, so None need not vary it.
+        rng = generator(0 if self.random_state is None else self.random_state)
+        if isinstance(data, MaskedData):
+            mean, scores, weights, loadings, error = self._fit_gaps(data, rng)
+        else:
+            mean, scores, weights, loadings, error = self._fit_complete(data, rng)
+
+        rank, signs = len(weights), peak_signs(loadings)
+        scores *= signs
+        factors = [scores, loadings * signs]
+        self._store(factors[::-1] if self.sample_axis_ else factors, weights * unit, 0.0)
+        self.error_ = sqrt(error / data.sum_squares)
+        self.mean_, self.components_ = mean * unit, factors[1]
+        self.singular_values_, self.n_samples_ = self.weights_, n
+        self.storage_ratio_ = rank * (n + p) / (n * p)
+        unexplained = error * n * p / data.n_observed
+        self.explained_variance_ratio_ = weights**2 / (weights @ weights + unexplained)
+        with np.errstate(over="ignore"):
+            self.explained_variance_ = self.weights_**2 / max(n - 1, 1)
+        spare = min(n, p) - rank
+        self.noise_variance_ = unexplained * unit * unit / max(n - 1, 1) / spare if spare else 0.0
+        if self.n_components is not None and weights[-1] <= 1e-13 * sqrt(data.sum_squares):
+            warn(f"At least one of the {rank} components is redundant. Lower n_components.")
+
+    def _fit_complete(self, data: DenseData, rng: np.random.Generator) -> tuple[Any, ...]:
+        mean, scale = np.zeros(data.shape[1]), data.sum_squares
+        centred: CompleteData = data
+        if self.center:
+            centred = implicit = CentredData(data)
+            mean = implicit.mean
+            if centred.sum_squares < 1e-4 * scale:  # a large mean would swamp implicit centring
+                centred = data.minus(mean)
+                scale = centred.sum_squares
+        _refuse_constant(centred.sum_squares, data)
+        scores, weights, loadings = self._svd(centred, scale, rng)
+        error = centred.sum_squares - weights @ weights
+        if error < 1e-10 * scale:
+            exact = len(weights) == min(data.shape)
+            error = 0.0 if exact else centred.residual([scores, loadings * weights[:, None]])
+        self.ridge_ = restraint(data, len(weights), self.shrinkage) * error
+        self.ridge_ *= data.sum_squares / centred.sum_squares
+        record(self, [sqrt(error / data.sum_squares)], True)
+        return mean, scores, weights, loadings, error
+
+    def _svd(
+        self, data: CompleteData, scale: float, rng: np.random.Generator, noise: bool = False
+    ) -> tuple[Array, Array, Array]:
+        size = self.n_components
+        if isinstance(size, int | np.integer):
+            return truncated_svd(data, int(size), rng, scale)
+        require_memory(32.0 * data.n_observed, "Every component", "Set n_components.")
+        left, values, right = truncated_svd(data, min(data.shape), rng, scale)
+        rank = len(values)
+        if isinstance(size, float | np.floating):
+            rank = int(np.searchsorted(np.cumsum(values**2), size * data.sum_squares)) + 1
+        elif size == "auto" or noise:
+            rank = max(1, noise_rank(values, data.shape))
+        return left[:rank], values[:rank], right[:rank]
+
+    def _fit_gaps(self, data: MaskedData, rng: np.random.Generator) -> tuple[Any, ...]:
+        n, p = data.shape
+        mean = np.zeros(p)
+        if self.center:
+            mean = data.filled.contract_leading(np.ones((1, n)))[0] / data.counts()[1].clip(1)
+        centred = data.minus(mean) if self.center else data
+        _refuse_constant(centred.sum_squares, data)
+        left, values, right = self._svd(centred.filled, centred.sum_squares, rng, noise=True)
+        right = right * (values * n * p / data.n_observed)[:, None]
+
+        # Zeros in the gaps flatten the spectrum, so a share may be reached with fewer components.
+        share = self.n_components if isinstance(self.n_components, float | np.floating) else None
+        for rank in range(1 if share else len(values), len(values) + 1):
+            shift, loadings = self._alternate(centred, [left[:rank], right[:rank]], rng)
+            # Scores are found as ``transform`` finds them, in the final basis.
+            start = [np.zeros((rank, n)), loadings]
+            rest = centred.minus(shift)
+            scores, error = project(rest, start, 0, Free(), self.ridge_)
+            error *= rest.sum_squares
+            if share and error <= (1 - share) * centred.sum_squares:
+                break
+        weights = np.linalg.norm(scores, axis=1)
+        ranking = np.argsort(-weights, kind="stable")
+        scores /= np.where(weights > 0, weights, 1.0)[:, None]
+        self.history_ *= sqrt(centred.sum_squares / data.sum_squares)
+        return mean + shift, scores[ranking], weights[ranking], loadings[ranking], error
+
+    def _alternate(
+        self, data: MaskedData, start: Factors, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Fit the observed cells. Returns the mean and the orthonormal loadings."""
+        (n, p), rank = data.shape, len(start[0])
+        require_memory(24.0 * rank**2 * max(n, p), "PCA with gaps", "Ask for fewer components.")
+        rules = [WithIntercept() if self.center else Free(), Free()]
+        if self.center:
+            start = [np.vstack([start[0], np.ones(n)]), np.vstack([start[1], np.zeros(p)])]
+        strength = restraint(data, rank, self.shrinkage)
+        run = Driver(self.max_iter, self.tol, EXACT).run(
+            Alternation(data, rules, [0, 1], rng, strength), start
+        )
+        record(self, np.sqrt(run.history), run.converged)
+        self.ridge_ = strength * data.sum_squares * run.history[-1] * n * p / data.n_observed
+
+        scores, loadings = (factor[:rank] for factor in run.state)
+        mean = np.zeros(p)
+        if self.center:
+            centre = scores.mean(axis=1)
+            scores, mean = scores - centre[:, None], run.state[1][rank] + centre @ loadings
+        triangle = np.linalg.qr(scores.T, mode="r")
+        return mean, np.linalg.svd(triangle @ loadings, full_matrices=False)[2]
+
+    def _offset(self) -> Factors:
+        return [self.mean_[None], self.mean_[None]]  # the base puts ones along the sample axis
+
+    def _project(self, data: StoredData, unit: float) -> Array:
+        centred = self._rows_first(data).minus(self.mean_ / unit)
+        if isinstance(centred, DenseData):
+            return centred.contract_trailing(self.components_) * unit
+        start = [np.zeros((self.n_components_, centred.shape[0])), self.components_]
+        return project(centred, start, 0, Free(), self.ridge_)[0] * unit
+
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log-likelihood under probabilistic PCA, on its observed cells."""
+        values = self._new_values(X)[0]
+        rows = (values.T if self.sample_axis_ else values) - self.mean_
+        counts, variances = np.sum(~np.isnan(rows), axis=1), self.explained_variance_
+        data = DenseData(rows) if counts.sum() == rows.size else MaskedData.from_nan(rows)
+        # With every component kept there is no noise; any part of the smallest can stand for it.
+        noise = max(self.noise_variance_ or variances[-1] / 2, 1e-15 * variances[0])
+        loadings = self.components_ * np.sqrt((variances - noise).clip(0))[:, None]
+        start = np.zeros((len(loadings), len(rows)))
+        equations = with_ridge(next(data.equations([start, loadings], [0])), np.array(noise))
+        explained = np.sum(Free().solve(equations, start) * equations.rhs, axis=0)
+        distance = (np.nansum(rows * rows, axis=1) - explained) / noise
+        volume = np.linalg.slogdet(equations.gram / noise)[1]
+        return -0.5 * (distance + volume + counts * np.log(2 * np.pi * noise))
+
+    def score(self, X: Any, y: object = None) -> float:
+        """The mean of `score_samples`, as in scikit-learn."""
+        return float(self.score_samples(X).mean())
+
+
+def _refuse_constant(spread: float, data: StoredData) -> None:
+    if spread <= 1e-29 * data.sum_squares:
+        raise InputError("Every variable is constant, so there is no variation to decompose.")

@@ -1,0 +1,198 @@
+"""What CP and NMF share: starts, compression, the fit and its canonical form."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from math import prod, sqrt
+from typing import Annotated, Any
+
+import numpy as np
+
+from seqfactor.core.driver import Driver, Run, record
+from seqfactor.core.errors import InputError, require_memory, warn
+from seqfactor.core.factor_model import FactorModel, factors_like
+from seqfactor.core.labels import Labels
+from seqfactor.core.parameters import (
+    Axes,
+    Flag,
+    NonNegative,
+    PositiveInt,
+    Rule,
+    Seed,
+    generator,
+)
+from seqfactor.methods.lowrank import starts
+from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, restraint
+from seqfactor.numerics import blocks
+from seqfactor.numerics.components import degeneracy, fix_signs, is_redundant, normalise
+from seqfactor.numerics.compression import CompressedData, compress
+from seqfactor.numerics.data import MaskedData, StoredData
+from seqfactor.numerics.products import Array, Factors
+
+Init = Annotated[
+    Any,
+    Rule(
+        "'svd', 'random', a fitted model or a list of factors",
+        lambda v: v in ("svd", "random") if isinstance(v, str) else v is not None,
+    ),
+]
+
+
+@dataclass(eq=False, repr=False)
+class Polyadic(FactorModel):
+    """A sum of rank-one components fitted by alternating least squares."""
+
+    n_components: PositiveInt = 2
+    _: KW_ONLY
+    init: Init = "svd"
+    fixed: Axes = ()
+    n_init: PositiveInt = 1
+    max_iter: PositiveInt = 5000
+    tol: NonNegative = 1e-6
+    shrinkage: NonNegative = 0.1
+    accelerate: Flag = True
+    random_state: Seed = None
+
+    @abstractmethod
+    def _nonnegative_axes(self, labels: Labels) -> list[int]: ...
+
+    def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
+        rank, n_axes, sample = self.n_components, len(data.shape), self.sample_axis_
+        gaps = isinstance(data, MaskedData)
+        working = 8.0 * rank * (rank * max(data.shape) * 3 if gaps else 8 * sum(data.shape) + rank)
+        require_memory(working, f"n_components={rank}", "Ask for fewer components.")
+        self.nonnegative_axes_ = self._nonnegative_axes(labels)
+        held = labels.axes(self.fixed, "fixed")
+        if len(held) == n_axes:
+            raise InputError("fixed= holds every axis, which leaves nothing to fit.")
+        if held and isinstance(self.init, str):
+            raise InputError("fixed= holds axes of the starting model, so give one as init=.")
+        rules = [None if axis in held else self._rule(axis) for axis in range(n_axes)]
+        rng = generator(self.random_state)
+        strength = restraint(data, rank, self.shrinkage)
+        method = Alternation(data, rules, range(n_axes), rng, strength if gaps else 0.0)
+        driver = Driver(self.max_iter, self.tol, EXACT, self.accelerate)
+
+        if isinstance(self.init, str):
+            run = driver.best_of(method, self._fresh_starts(data, method, driver, rng))
+        else:
+            run = driver.run(method, self._given_start(data, labels, unit, held, method, rng))
+        record(self, np.sqrt(run.history), run.converged)
+
+        factors, error = run.state, run.history[-1]
+        self.ridge_ = strength * data.sum_squares * error * prod(data.shape) / data.n_observed
+        if self.tol > 0 and (rule := rules[sample]) is not None:
+            # The fitted scores are then the very ones that ``transform`` finds.
+            factors[sample], error = project(data, factors, sample, rule, self.ridge_)
+        elif gaps:
+            error = data.residual(factors) / data.sum_squares
+        self._finish(factors, held, unit, sqrt(error))
+
+    def _rule(self, axis: int) -> blocks.Free:
+        return blocks.NonNegative() if axis in self.nonnegative_axes_ else blocks.Free()
+
+    def _project(self, data: StoredData, unit: float) -> Array:
+        axis = self.sample_axis_
+        factors = self._terms(np.zeros((self.n_components_, data.shape[axis])))
+        return project(data, factors, axis, self._rule(axis), self.ridge_)[0] * unit
+
+    def _random_start(self, data: StoredData, rng: np.random.Generator) -> Factors:
+        drawn = starts.random_start(data.shape, self.n_components, self.nonnegative_axes_, rng)
+        factors = normalise(drawn)[1]
+        factors[0] *= sqrt(data.sum_squares) / self.n_components
+        return factors
+
+    def _fresh_starts(
+        self, data: StoredData, method: Alternation, driver: Driver, rng: np.random.Generator
+    ) -> Iterator[Factors]:
+        """The starts for the full data. Complete data settle theirs on a compressed copy first."""
+        rank, constrained = self.n_components, self.nonnegative_axes_
+        width = rank + OPT["over"] + (rank // 2 if len(data.shape) == 2 else 0)
+        size = prod(data.shape)
+        if size > 1e6 and 2 * width > max(data.shape):  # the core would be as large as the data
+            yield from (self._random_start(data, rng) for _ in range(self.n_init))
+            return
+        complete = data.filled if isinstance(data, MaskedData) else data
+        small = size < OPT["small"] or not self.accelerate
+        if self.init == "random" and (small or complete is not data):
+            yield from (self._random_start(data, rng) for _ in range(self.n_init))
+            return
+        core, bases = compress(complete, width, rng)
+        candidates = [self._random_start(data, rng) for _ in range(self.n_init - (self.init == "svd"))]
+        if self.init == "svd":
+            first = (OPT["pencil"] and starts.pencil_start(core, rank)) or starts.singular_start(core, rank, rng)
+            first = [factor @ basis for factor, basis in zip(first, bases)]
+            first[0] *= size / data.n_observed
+            candidates.insert(0, starts.make_nonnegative(first, constrained))
+        if small or complete is not data:
+            yield from candidates
+            return
+        kept = [basis if axis in constrained else None for axis, basis in enumerate(bases)]
+        cheap = Alternation(
+            CompressedData(core, kept, data.sum_squares), method.rules, method.axes, rng
+        )
+        reduced = [
+            [f if axis in constrained else f @ bases[axis].T for axis, f in enumerate(start)]
+            for start in candidates
+        ]
+        run = replace(driver, tol=driver.tol or 1e-6).best_of(cheap, reduced)
+        self.pre_ = len(run.history)
+        yield [f if axis in constrained else f @ bases[axis] for axis, f in enumerate(run.state)]
+
+    def _given_start(
+        self,
+        data: StoredData,
+        labels: Labels,
+        unit: float,
+        held: list[int],
+        method: Alternation,
+        rng: np.random.Generator,
+    ) -> Factors:
+        """The factors of ``init``, with random ones for any components or axes that it lacks."""
+        weights, given = factors_like(self.init, labels)
+        if len(weights) > self.n_components or (held and len(weights) < self.n_components):
+            raise InputError(
+                f"init has {len(weights)} components and n_components={self.n_components}. "
+                f"Set n_components={len(weights)}."
+            )
+        factors = self._random_start(data, rng)
+        factors[0] *= 0.1
+        for axis, factor in enumerate(given):
+            if factor is not None:
+                factors[axis][: len(weights)] = factor
+            elif axis in held:
+                raise InputError(
+                    f"Axis {labels.names[axis]!r} is fixed, but init does not have its "
+                    f"{labels.shape[axis]} labels. Fix only axes that both share."
+                )
+        factors[method.axes[0]][: len(weights)] *= weights[:, None] / unit
+        factors = method.constrain(factors)
+        # An axis that init lacks is solved first, so that its random values disturb nothing.
+        for axis, rule in method.updates:
+            if given[axis] is None:
+                factors[axis] = project(data, factors, axis, rule, 0.0)[0]
+        return factors
+
+    def _finish(self, factors: Factors, held: list[int], unit: float, error: float) -> None:
+        weights, factors = normalise(factors)
+        bound = self.nonnegative_axes_ + held
+        factors = fix_signs(factors, [axis for axis in range(len(factors)) if axis not in bound])
+        if not held:  # held factors keep their order, so that they can be compared
+            ranking = np.argsort(-weights, kind="stable")
+            weights, factors = weights[ranking], [factor[ranking] for factor in factors]
+        self._store(factors, weights * unit, error)
+        self.degeneracy_ = degeneracy(factors)
+        if is_redundant(weights, factors):
+            warn(
+                f"At least one of the {len(weights)} components is redundant: the data hold "
+                "fewer. Lower n_components."
+            )
+        elif self.degeneracy_ < -0.85 and len(factors) > 2:
+            warn(
+                f"The fit is degenerate: two components nearly cancel (cosine "
+                f"{self.degeneracy_:.2f}), so neither can be read alone. Lower n_components, or "
+                "use nonnegative=True."
+            )
+
+
+OPT = {"over": 3, "small": 1e5, "pencil": True}

@@ -1,0 +1,1 @@
+"""Mathematics on bare arrays. Nothing here knows about labels, estimators or files."""

@@ -1,0 +1,72 @@
+"""Rules for one axis of an alternating fit: given its normal equations, find its factor."""
+
+import numpy as np
+
+from seqfactor.numerics import kernels
+from seqfactor.numerics.data import Equations
+from seqfactor.numerics.products import Array
+
+
+class Free:
+    """Plain least squares."""
+
+    def solve(self, equations: Equations, current: Array) -> Array:
+        """The best factor. ``current`` is a warm start, and is left as it is."""
+        gram, rhs = equations
+        factor = np.zeros(rhs.shape)
+        if gram.ndim == 2:
+            kernels.solve_shared(gram, rhs, factor)
+        else:
+            kernels.solve_each(gram, rhs, factor, False)
+        return factor
+
+    def improve(self, equations: Equations, current: Array) -> Array:
+        """A factor at least as good as ``current``, for as much work as one sweep deserves."""
+        return self.solve(equations, current)
+
+    def constrain(self, factor: Array) -> Array:
+        """The nearest allowed factor; may work in place."""
+        return factor
+
+
+class NonNegative(Free):
+    """Least squares over non-negative factors."""
+
+    def solve(self, equations: Equations, current: Array) -> Array:
+        gram, rhs = equations
+        factor = current.copy()
+        if gram.ndim == 2:
+            # Coordinate descent finds nearly every zero, so the exact method takes one step.
+            kernels.hals(gram, rhs, factor, 10)
+            gram = gram[None]
+        kernels.solve_each(gram, rhs, factor, True)
+        return factor
+
+    def improve(self, equations: Equations, current: Array) -> Array:
+        if equations.gram.ndim == 3:
+            return self.solve(equations, current)
+        factor = current.copy()
+        kernels.hals(equations.gram, equations.rhs, factor, 10)
+        return factor
+
+    def constrain(self, factor: Array) -> Array:
+        return np.maximum(factor, 0.0, out=factor)
+
+
+class WithIntercept(Free):
+    """Least squares with the last component held, as the ones that carry a table's mean."""
+
+    def solve(self, equations: Equations, current: Array) -> Array:
+        gram, rhs = equations
+        known = gram[..., :-1, -1].T.reshape(len(rhs) - 1, -1) * current[-1]
+        rest = Equations(
+            np.ascontiguousarray(gram[..., :-1, :-1]), np.ascontiguousarray(rhs[:-1] - known)
+        )
+        return np.vstack([super().solve(rest, current[:-1]), current[-1:]])
+
+
+def with_ridge(equations: Equations, ridge: Array) -> Equations:
+    """Add ``ridge`` to the diagonals: one value per component, or a row of them per position."""
+    gram = equations.gram.copy()
+    np.einsum("...ii->...i", gram)[...] += ridge
+    return Equations(gram, equations.rhs)

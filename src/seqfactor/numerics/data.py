@@ -1,0 +1,301 @@
+"""The seam between data and solvers.
+
+Solvers never index the data. They ask a `Data` object for products with thin blocks and work on
+the small results, so another kind of storage needs only to supply the same products.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import prod
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from seqfactor.numerics.products import (
+    Array,
+    Factors,
+    balanced_split,
+    contract_others,
+    khatri_rao,
+    mode_product,
+)
+
+BLOCK_CELLS = 1 << 17  # one megabyte of float64: a block stays in cache between two operations
+
+
+class Equations(NamedTuple):
+    """Normal equations for one axis's factor: ``gram @ factor[:, i] = rhs[:, i]``.
+
+    ``gram`` is one matrix for complete data, and a stack with one per position under gaps.
+    """
+
+    gram: Array
+    rhs: Array
+
+    def gain(self, factor: Array) -> float:
+        """How far ``factor`` brings the squared error below that of a model of zeros."""
+        if self.gram.ndim == 2:
+            fitted = self.gram @ factor
+        else:
+            fitted = (self.gram @ factor.T[:, :, None])[:, :, 0].T
+        return float(2 * np.vdot(self.rhs, factor) - np.vdot(fitted, factor))
+
+
+class Data(Protocol):
+    """What a least-squares factor solver needs of the data."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def n_observed(self) -> int: ...
+
+    @property
+    def sum_squares(self) -> float: ...
+
+    def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
+        """Yield each axis's equations in turn, from the factors as they then stand.
+
+        Between two yields the caller may replace the factor of the axis just served.
+        """
+
+    def residual(self, factors: Factors) -> float:
+        """The squared error on observed cells, summed cell by cell."""
+
+
+class CompleteData(ABC):
+    """Data without gaps. A kind of storage supplies the abstract products; the rest follows."""
+
+    shape: tuple[int, ...]
+    sum_squares: float
+
+    @abstractmethod
+    def contract_leading(self, block: Array) -> Array:
+        """``block @ X``, where X's rows run over as many leading axes as match the block."""
+
+    @abstractmethod
+    def contract_trailing(self, block: Array) -> Array:
+        """``block @ X.T``, where X's columns run over the trailing axes that match the block."""
+
+    @abstractmethod
+    def mode_product(self, matrix: Array, axis: int) -> Array:
+        """The data with ``axis`` replaced by its product with the rows of ``matrix``."""
+
+    @abstractmethod
+    def gram(self, axis: int) -> Array:
+        """For a matrix, the inner products between the positions along ``axis``."""
+
+    @abstractmethod
+    def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
+        """Runs of rows, as float64, of the data seen as a matrix of ``n_rows`` rows."""
+
+    @property
+    def n_observed(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def split(self) -> int:
+        return balanced_split(self.shape)
+
+    def mttkrps(self, factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
+        """Each axis's unfolding times the Khatri-Rao product of the other factors.
+
+        A dimension tree: one pass over the data serves every axis on the same side of the split.
+        """
+        split, side = self.split, None
+        for axis in axes:
+            if axis < split:
+                if side != "leading":
+                    side, partial = "leading", self.contract_trailing(khatri_rao(factors[split:]))
+                yield contract_others(partial, factors[:split], axis)
+            else:
+                if side != "trailing":
+                    side, partial = "trailing", self.contract_leading(khatri_rao(factors[:split]))
+                yield contract_others(partial, factors[split:], axis - split)
+
+    def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
+        return map(Equations, shared_grams(factors, axes), self.mttkrps(factors, axes))
+
+    def differences(self, factors: Factors) -> Iterator[Array]:
+        """The model minus the data, block by block."""
+        rows, columns = khatri_rao(factors[: self.split]), khatri_rao(factors[self.split :])
+        for span, block in self.blocks(rows.shape[1]):
+            difference = rows[:, span].T @ columns
+            difference -= block
+            yield difference
+
+    def residual(self, factors: Factors) -> float:
+        return float(sum(np.vdot(block, block) for block in self.differences(factors)))
+
+
+def shared_grams(factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
+    """For each axis, the elementwise product of the other factors' Gram matrices."""
+    known: dict[int, Array] = {}
+    for axis in axes:
+        known.pop(axis, None)
+        product = None
+        for other, factor in enumerate(factors):
+            if other != axis:
+                if other not in known:
+                    known[other] = factor @ factor.T
+                product = known[other] if product is None else product * known[other]
+        assert product is not None
+        yield product
+
+
+class DenseData(CompleteData):
+    """A NumPy array, used where it lies.
+
+    Arithmetic is float64. A large array of another type is converted a block at a time, so that
+    it never needs a copy.
+    """
+
+    def __init__(self, values: Array, sum_squares: float | None = None) -> None:
+        if values.size <= 8 * BLOCK_CELLS:
+            values = values.astype(np.float64, copy=False)
+        if not (values.flags.c_contiguous or (values.ndim == 2 and values.flags.f_contiguous)):
+            values = np.ascontiguousarray(values)
+        self.values, self.shape = values, values.shape
+        self._native = values.dtype == np.float64
+        self.sum_squares = total_squares(values) if sum_squares is None else sum_squares
+
+    def contract_leading(self, block: Array) -> Array:
+        return self._times(block, self.values.reshape(block.shape[1], -1))
+
+    def contract_trailing(self, block: Array) -> Array:
+        return self._times(block, self.values.reshape(-1, block.shape[1]).T)
+
+    def _times(self, block: Array, matrix: Array) -> Array:
+        if self._native:
+            return block @ matrix
+        if matrix.shape[0] < matrix.shape[1]:
+            return np.hstack([block @ part.T for _, part in _row_blocks(matrix.T)])
+        result = np.zeros((len(block), matrix.shape[1]))
+        for span, part in _row_blocks(matrix):
+            result += block[:, span] @ part
+        return result
+
+    def mode_product(self, matrix: Array, axis: int) -> Array:
+        if axis == 0:
+            return self.contract_leading(matrix).reshape(len(matrix), *self.shape[1:])
+        if axis == len(self.shape) - 1:
+            result = self.contract_trailing(matrix).reshape(len(matrix), *self.shape[:-1])
+            return np.moveaxis(result, 0, -1)
+        if self._native:
+            return mode_product(self.values, matrix, axis)
+        parts = [mode_product(part, matrix, axis) for _, part in _row_blocks(self.values)]
+        return np.concatenate(parts)
+
+    def gram(self, axis: int) -> Array:
+        matrix = self.values if axis == 1 else self.values.T
+        if self._native:
+            return matrix.T @ matrix
+        result = np.zeros((matrix.shape[1], matrix.shape[1]))
+        for _, part in _row_blocks(matrix, max(BLOCK_CELLS, 2 * result.size)):
+            result += part.T @ part
+        return result
+
+    def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
+        return _row_blocks(self.values.reshape(n_rows, -1))
+
+    def transposed(self) -> "DenseData":
+        return DenseData(self.values.T, self.sum_squares)
+
+    def minus(self, row: Array) -> "DenseData":
+        """A copy of a matrix with ``row`` taken from every row."""
+        return DenseData(self.values - row)
+
+
+def _row_blocks(array: Array, cells: int = BLOCK_CELLS) -> Iterator[tuple[slice, Array]]:
+    height = max(1, cells // prod(array.shape[1:]))
+    for start in range(0, len(array), height):
+        span = slice(start, start + height)
+        yield span, array[span].astype(np.float64, copy=False)
+
+
+def total_squares(values: Array) -> float:
+    """The sum of squares in float64; not finite if any value is not."""
+    flat = values.ravel(order="K")
+    if flat.dtype == np.float64:
+        return float(np.vdot(flat, flat))
+    return float(sum(np.vdot(part, part) for _, part in _row_blocks(flat)))
+
+
+class CentredData(CompleteData):
+    """A matrix less the mean of each column, subtracted inside each product."""
+
+    def __init__(self, data: CompleteData) -> None:
+        self.raw, self.shape = data, data.shape
+        n_rows = data.shape[0]
+        self.mean = data.contract_leading(np.ones((1, n_rows)))[0] / n_rows
+        self.sum_squares = data.sum_squares - n_rows * float(self.mean @ self.mean)
+
+    def contract_leading(self, block: Array) -> Array:
+        return self.raw.contract_leading(block - block.mean(axis=1, keepdims=True))
+
+    def contract_trailing(self, block: Array) -> Array:
+        result = self.raw.contract_trailing(block)
+        result -= (block @ self.mean)[:, None]
+        return result
+
+    def mode_product(self, matrix: Array, axis: int) -> Array:
+        return self.contract_trailing(matrix).T if axis else self.contract_leading(matrix)
+
+    def gram(self, axis: int) -> Array:
+        gram = self.raw.gram(axis)
+        if axis == 1:
+            gram -= self.shape[0] * np.outer(self.mean, self.mean)
+        else:
+            gram -= gram.mean(axis=0)
+            gram -= gram.mean(axis=1, keepdims=True)
+        return gram
+
+    def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
+        return ((span, block - self.mean) for span, block in self.raw.blocks(n_rows))
+
+
+class MaskedData:
+    """Data with gaps, held as two complete arrays: zeros in the gaps, and a 0/1 mask."""
+
+    def __init__(self, filled: DenseData, mask: DenseData) -> None:
+        self.filled, self.mask, self.n_observed = filled, mask, round(mask.sum_squares)
+        self.shape, self.sum_squares = filled.shape, filled.sum_squares
+
+    @classmethod
+    def from_nan(cls, values: Array) -> "MaskedData":
+        observed = ~np.isnan(values)
+        filled = np.where(observed, values, np.float64(0))
+        return cls(DenseData(filled), DenseData(observed.astype(np.float64, order="C")))
+
+    def transposed(self) -> "MaskedData":
+        return MaskedData(self.filled.transposed(), self.mask.transposed())
+
+    def minus(self, row: Array) -> "MaskedData":
+        """A matrix with ``row`` taken from the observed cells of every row."""
+        return MaskedData(DenseData(self.filled.values - row * self.mask.values), self.mask)
+
+    def counts(self) -> list[Array]:
+        """For each axis, the number of observed cells at each position."""
+        ones = [np.ones((1, length)) for length in self.shape]
+        return [count[0] for count in self.mask.mttkrps(ones, range(len(ones)))]
+
+    def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
+        # Position i's Gram matrix is the mask's MTTKRP with the components' pairwise products.
+        rank = len(factors[0])
+        first, second = np.nonzero(np.tri(rank))
+        place = np.empty((rank, rank), np.intp)
+        place[first, second] = place[second, first] = np.arange(len(first))
+        pairs = [factor[first] * factor[second] for factor in factors]
+        products = zip(axes, self.mask.mttkrps(pairs, axes), self.filled.mttkrps(factors, axes))
+        for axis, packed, rhs in products:
+            yield Equations(np.take(packed.T, place, axis=1), rhs)
+            pairs[axis] = factors[axis][first] * factors[axis][second]
+
+    def residual(self, factors: Factors) -> float:
+        masks = self.mask.blocks(prod(self.shape[: self.mask.split]))
+        blocks = zip(self.filled.differences(factors), masks)
+        return float(sum(np.vdot(block, block * mask) for block, (_, mask) in blocks))
+
+
+StoredData = DenseData | MaskedData

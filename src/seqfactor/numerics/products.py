@@ -1,0 +1,65 @@
+"""Products of small arrays.
+
+Inside the solvers a factor is stored one component per row, shape ``(rank, length)``. BLAS is
+fastest with the thin side first, and the compiled steps then run along contiguous memory.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Factors: TypeAlias = list[Array]
+
+
+def khatri_rao(factors: Sequence[Array]) -> Array:
+    """Each component's outer product over ``factors``, flattened in C order."""
+    result = factors[-1]
+    for factor in factors[-2::-1]:
+        result = (factor[:, :, None] * result[:, None, :]).reshape(len(factor), -1)
+    return result
+
+
+def contract_others(partial: Array, factors: Sequence[Array], keep: int) -> Array:
+    """Contract each component's row of ``partial`` with every factor but ``factors[keep]``."""
+    rank = len(partial)
+    if keep > 0:
+        before = khatri_rao(factors[:keep])
+        partial = before[:, None, :] @ partial.reshape(rank, before.shape[1], -1)
+    if keep < len(factors) - 1:
+        after = khatri_rao(factors[keep + 1 :])
+        partial = partial.reshape(rank, -1, after.shape[1]) @ after[:, :, None]
+    return partial.reshape(rank, -1)
+
+
+def balanced_split(shape: Sequence[int]) -> int:
+    """The number of leading axes that makes the array the squarest matrix."""
+    return min(range(1, len(shape)), key=lambda k: prod(shape[:k]) + prod(shape[k:]))
+
+
+def compose(factors: Sequence[Array]) -> Array:
+    """The sum over components of the outer product of their factors."""
+    shape = [factor.shape[1] for factor in factors]
+    split = balanced_split(shape)
+    return (khatri_rao(factors[:split]).T @ khatri_rao(factors[split:])).reshape(shape)
+
+
+def unfold(array: Array, axis: int) -> Array:
+    """The matrix with one row per position along ``axis``; a view for the first and last axis."""
+    length = array.shape[axis]
+    if axis == array.ndim - 1:
+        return array.reshape(-1, length).T
+    return array.reshape(prod(array.shape[:axis]), length, -1).swapaxes(0, 1).reshape(length, -1)
+
+
+def mode_product(array: Array, matrix: Array, axis: int) -> Array:
+    """Replace ``axis`` of ``array`` by its product with the rows of ``matrix``."""
+    shape = array.shape
+    if axis == array.ndim - 1:
+        result = array.reshape(-1, shape[axis]) @ matrix.T
+    else:
+        result = matrix @ array.reshape(prod(shape[:axis]), shape[axis], -1)
+    return result.reshape(*shape[:axis], len(matrix), *shape[axis + 1 :])

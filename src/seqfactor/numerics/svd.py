@@ -1,0 +1,122 @@
+"""The truncated singular value decomposition, by whichever route is cheapest and accurate."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from seqfactor.numerics.data import CompleteData
+from seqfactor.numerics.products import Array
+
+# Squaring the matrix leaves an eigenvalue about nine good digits at this share of the total.
+_SQUARING_LIMIT = 1e-7
+
+
+def orthonormal_rows(block: Array) -> Array:
+    return np.linalg.qr(block.T)[0].T
+
+
+def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues of a symmetric matrix, and their eigenvectors as rows."""
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count])
+
+
+def rough_basis(matrix: Array, width: int, rng: np.random.Generator) -> Array:
+    """Orthonormal rows near the leading left singular vectors: good enough to start a fit."""
+    n_rows, n_columns = matrix.shape
+    if n_rows <= 2 * width + 4:
+        return leading_eigh(matrix @ matrix.T, min(width, n_columns))[1]
+    if n_columns <= 2 * width + 4:
+        return orthonormal_rows(leading_eigh(matrix.T @ matrix, width)[1] @ matrix.T)
+    basis = orthonormal_rows(rng.standard_normal((width, n_rows)) @ matrix @ matrix.T)
+    basis = orthonormal_rows(basis @ matrix @ matrix.T)
+    projected = basis @ matrix
+    return leading_eigh(projected @ projected.T, width)[1] @ basis
+
+
+def truncated_svd(
+    data: CompleteData, rank: int, rng: np.random.Generator, scale: float | None = None
+) -> tuple[Array, Array, Array]:
+    """The leading singular triplets of a matrix: left vectors, values and right vectors.
+
+    Vectors are rows. ``scale`` is the sum of squares that sets the products' rounding error,
+    if that is more than the data's own, as it is when they are centred implicitly.
+    """
+    short, long = sorted(data.shape)
+    side = 1 if data.shape[1] == short else 0
+    across, back = data.contract_trailing, data.contract_leading
+    if side == 0:
+        across, back = back, across
+
+    few = 8 * (rank + 8) <= short
+    if few and short > 60 * (rank + 8):
+        values, vectors = _lanczos(lambda block: back(across(block)), short, rank, 1e-6, rng)
+    elif few:
+        gram = data.gram(side)
+        tol = 1e-6 if short * long > 1e6 else 1e-13
+        values, vectors = _lanczos(lambda block: block @ gram, short, rank, tol, rng)
+    else:
+        values, vectors = leading_eigh(data.gram(side), rank)
+
+    if values[-1] > _SQUARING_LIMIT * (scale or data.sum_squares):
+        singular = np.sqrt(values)
+        others = across(vectors / singular[:, None])
+    elif few:
+        others, singular, vectors = _refine(across, back, vectors, rng)
+    else:
+        matrix = np.vstack([block for _, block in data.blocks(data.shape[0])])
+        left, singular, right = np.linalg.svd(matrix if side else matrix.T, full_matrices=False)
+        others, singular, vectors = left.T[:rank], singular[:rank], right[:rank]
+    return (others, singular, vectors) if side else (vectors, singular, others)
+
+
+def _lanczos(
+    times: Callable[[Array], Array], size: int, rank: int, tol: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Leading eigenpairs of a positive semidefinite operator, by restarted block Lanczos.
+
+    It stops when no wanted eigenvalue rises by more than ``tol`` of itself in a step.
+    """
+    width = rank + 2
+    basis, images = np.empty((0, size)), np.empty((0, size))
+    block = orthonormal_rows(rng.standard_normal((width, size)))
+    previous = np.zeros(rank)
+    while True:
+        basis, images = np.vstack([basis, block]), np.vstack([images, times(block)])
+        values, rotation = leading_eigh(basis @ images.T, 3 * width)
+        vectors, products = rotation @ basis, rotation @ images
+        wanted = values[:rank]
+        if np.all(wanted - previous <= tol * wanted + 1e-14 * values[0]):
+            return wanted, vectors[:rank]
+        previous = wanted
+        if len(basis) >= 5 * width:
+            basis, images = vectors, products
+        block = products[:width] - values[:width, None] * vectors[:width]
+        for _ in range(2):
+            block = orthonormal_rows(block - (block @ basis.T) @ basis)
+
+
+def _refine(
+    across: Callable[[Array], Array],
+    back: Callable[[Array], Array],
+    vectors: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Array, Array]:
+    """Subspace iteration that never squares the matrix, so tiny singular values survive."""
+    rank = len(vectors)
+    vectors = orthonormal_rows(np.vstack([vectors, rng.standard_normal((8, vectors.shape[1]))]))
+    previous = np.zeros(rank)
+    while True:
+        others = orthonormal_rows(across(vectors))
+        rotation, singular, vectors = np.linalg.svd(back(others), full_matrices=False)
+        wanted = singular[:rank]
+        if np.all(wanted - previous <= 1e-5 * wanted + 1e-14 * singular[0]):
+            return rotation.T[:rank] @ others, wanted, vectors[:rank]
+        previous = wanted
+
+
+def noise_rank(singular: Array, shape: tuple[int, ...]) -> int:
+    """How many of a full set of singular values stand above white noise (Gavish and Donoho)."""
+    aspect = min(shape) / max(shape)
+    factor = 0.56 * aspect**3 - 0.95 * aspect**2 + 1.82 * aspect + 1.43
+    return int(np.sum(singular > max(factor * np.median(singular), 1e-12 * singular[0])))
