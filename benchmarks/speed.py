@@ -1,13 +1,15 @@
 """Time seqfactor beside its peers, to the same error.
 
-seqfactor runs once with its defaults and one start. Each peer setting is then given the fewest
-iterations that bring it within 0.1% of the better of the two errors, which is earlier than any
-stopping rule of its own could stop it. The fastest setting counts.
+seqfactor runs with its defaults and one start. Each peer setting is given the fewest iterations
+that bring it within 0.1% of that error, which is earlier than a stopping rule could stop it, and
+a second seed free of charge if it stalls. The fastest setting counts. That setting is then run
+four times as long, to see whether it finds a lower error than seqfactor did.
 """
 
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import peers
@@ -94,24 +96,31 @@ def error_of(X, model):
     return np.sqrt(np.nansum((X - model) ** 2) / np.nansum(X**2))
 
 
-def race(fit, X, rank, seed, goal, limit):
-    """A peer's time to reach ``goal`` (infinite if it does not), its last time and its error."""
+@dataclass(frozen=True)
+class Attempt:
+    peer: str
+    fit: object
+    budget: int
+    seconds: float
+    error: float
+
+
+def race(peer, fit, X, goal, limit):
+    """The peer's shortest run that reaches ``goal``; or its last, if it stalls or is too slow."""
 
     def attempt(budget):
-        seconds, model = timed(lambda: fit(rank, budget, seed))
-        return seconds, error_of(X, model())
+        seconds, model = timed(lambda: fit(budget))
+        return Attempt(peer, fit, budget, seconds, error_of(X, model()))
 
-    low, high, before = 0, 1, np.inf
-    while (outcome := attempt(high))[1] > goal:
-        if outcome[0] > limit or outcome[1] > before * (1 - 1e-7):
-            return np.inf, *outcome
-        low, high, before = high, 2 * high, outcome[1]
-    while high - low > max(1, high // 10):
-        middle = (low + high) // 2
-        trial = attempt(middle)
-        low, high, outcome = (low, middle, trial) if trial[1] <= goal else (middle, high, outcome)
-    seconds = timed(lambda: fit(rank, high, seed), 0.3)[0] if outcome[0] < 1 else outcome[0]
-    return seconds, *outcome
+    low, before, best = 0, np.inf, attempt(1)
+    while best.error > goal:
+        if best.seconds > limit or best.error > before * (1 - 1e-6):
+            return best
+        low, before, best = best.budget, best.error, attempt(2 * best.budget)
+    while best.budget - low > max(1, best.budget // 10):
+        trial = attempt((low + best.budget) // 2)
+        low, best = (low, trial) if trial.error <= goal else (trial.budget, best)
+    return replace(best, seconds=min(best.seconds, timed(lambda: fit(best.budget), 0.3)[0]))
 
 
 def compare(contest, problem, seed):
@@ -120,21 +129,18 @@ def compare(contest, problem, seed):
     time.sleep(0.3)  # the peers' BLAS threads spin for a moment after their last call
     ours, model = timed(lambda: contest.ours(problem.rank, seed).fit(X), 0.5)
     error = error_of(X, model.reconstruct())
-    results = {}
-    for name, prepare in contest.rivals.items():
-        if (fit := prepare(X)) is not None:
-            limit = min([PATIENCE, *(result[0] for result in results.values())])
-            results[name] = race(fit, X, problem.rank, seed, error * SLACK, limit)
-    name = min(results, key=lambda name: (results[name][0], results[name][2]))
-    seconds, spent, _ = results[name]
-    return {
-        "problem": f"{problem.name}, rank {problem.rank}",
-        "ours": ours,
-        "peer": name,
-        "theirs": min(seconds, spent),
-        "reached": np.isfinite(seconds),
-        "excess": error / min(result[2] for result in results.values()) - 1,
-    }
+    goal, limit, attempts = error * SLACK, PATIENCE, []
+    for peer, prepare in contest.rivals.items():
+        solver = prepare(X)
+        for start in (seed, seed + 1) if solver else ():
+            attempts.append(race(peer, partial(solver, problem.rank, seed=start), X, goal, limit))
+            if attempts[-1].error <= goal:
+                limit = min(limit, attempts[-1].seconds)
+            if attempts[-1].seconds >= limit:
+                break
+    best = min(attempts, key=lambda a: (max(a.error, goal), a.seconds))
+    longer = best.error if best.error > goal else error_of(X, best.fit(4 * best.budget)())
+    return ours, best, best.error <= goal, error / longer - 1
 
 
 def report(names, seed):
@@ -144,16 +150,16 @@ def report(names, seed):
         if names and contest.name not in names:
             continue
         yield from [f"### {contest.name}", ""]
-        yield "| Problem | seqfactor (ms) | Fastest peer | Peer (ms) | Ratio | Our error, against the peer's |"
-        yield "|---|--:|---|--:|--:|--:|"
+        yield "| Problem | Rank | seqfactor (ms) | Fastest peer | Peer (ms) | Ratio | Error gap |"
+        yield "|---|--:|--:|---|--:|--:|--:|"
         ratios = []
         for problem in contest.problems:
-            row = compare(contest, problem, seed)
-            ratios.append(row["theirs"] / row["ours"])
-            bound = "" if row["reached"] else "> "
+            ours, best, reached, gap = compare(contest, problem, seed)
+            ratios.append(best.seconds / ours)
+            over = "" if reached else "> "
             yield (
-                f"| {row['problem']} | {row['ours'] * 1e3:,.1f} | {row['peer']} | "
-                f"{bound}{row['theirs'] * 1e3:,.1f} | {bound}{ratios[-1]:.1f} | {row['excess']:+.2%} |"
+                f"| {problem.name} | {problem.rank} | {ours * 1e3:,.1f} | {best.peer} | "
+                f"{over}{best.seconds * 1e3:,.1f} | {over}{ratios[-1]:.1f} | {gap:+.2%} |"
             )
-        mean = np.exp(np.mean(np.log(ratios)))
-        yield from ["", f"Geometric mean **{mean:.1f}x** (target {contest.target:g}x); lowest {min(ratios):.1f}x.", ""]
+        mean, target = np.exp(np.mean(np.log(ratios))), contest.target
+        yield f"\nGeometric mean **{mean:.1f}x** (target {target:g}x), lowest {min(ratios):.1f}x.\n"

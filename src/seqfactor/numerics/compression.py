@@ -19,9 +19,13 @@ def compress(data: CompleteData, width: int, rng: np.random.Generator) -> tuple[
     """
     shape = data.shape
     longest, second, *others = sorted(range(len(shape)), key=lambda axis: -shape[axis])
-    rounds = 1 if prod(shape[axis] for axis in others) >= 8 else 2
-    bases = {longest: rng.standard_normal((min(width, shape[longest]), shape[longest]))}
-    for reduced, wanted in [(longest, second), (second, longest)] * rounds:
+    turns = [(longest, second), (second, longest)]
+    if not others and shape[second] <= 128:
+        bases, turns = {second: rough_basis(data.gram(second), width, rng)}, turns[1:]
+    else:
+        bases = {longest: rng.standard_normal((min(width, shape[longest]), shape[longest]))}
+        turns *= 1 if prod(shape[axis] for axis in others) >= 8 else 2
+    for reduced, wanted in turns:
         core = None  # release the last pass's result before the next is made
         core = data.mode_product(bases[reduced], reduced)
         bases[wanted] = rough_basis(unfold(core, wanted), width, rng)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import eigh
 
 from seqfactor.numerics.data import CompleteData
 from seqfactor.numerics.products import Array
@@ -17,7 +18,13 @@ def orthonormal_rows(block: Array) -> Array:
 
 def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
     """The largest eigenvalues of a symmetric matrix, and their eigenvectors as rows."""
-    values, vectors = np.linalg.eigh(matrix)
+    size = len(matrix)
+    if 64 < size <= 200 and 4 * count <= size:
+        # Past this size SciPy's LAPACK starts threads of its own, which fight NumPy's.
+        wanted = (size - count, size - 1)
+        values, vectors = eigh(matrix, subset_by_index=wanted, driver="evx", check_finite=False)
+    else:
+        values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count])
 
 
@@ -35,26 +42,31 @@ def rough_basis(matrix: Array, width: int, rng: np.random.Generator) -> Array:
 
 
 def truncated_svd(
-    data: CompleteData, rank: int, rng: np.random.Generator, scale: float | None = None
+    data: CompleteData,
+    rank: int,
+    rng: np.random.Generator,
+    tol: float = 1e-6,
+    scale: float | None = None,
 ) -> tuple[Array, Array, Array]:
     """The leading singular triplets of a matrix: left vectors, values and right vectors.
 
-    Vectors are rows. ``scale`` is the sum of squares that sets the products' rounding error,
-    if that is more than the data's own, as it is when they are centred implicitly.
+    Vectors are rows. ``tol`` stops the iteration that large matrices need; 0 runs it to
+    rounding error. ``scale`` is the sum of squares that sets the products' rounding error, if
+    that is more than the data's own, as it is when they are centred implicitly.
     """
-    short, long = sorted(data.shape)
+    short = min(data.shape)
     side = 1 if data.shape[1] == short else 0
     across, back = data.contract_trailing, data.contract_leading
     if side == 0:
         across, back = back, across
 
     few = 8 * (rank + 8) <= short
-    if few and short > 60 * (rank + 8):
-        values, vectors = _lanczos(lambda block: back(across(block)), short, rank, 1e-6, rng)
-    elif few:
+    if few and short > 50 * (rank + 8):
+        total = data.sum_squares
+        values, vectors = _lanczos(lambda v: back(across(v)), short, rank, tol, rng, total)
+    elif few and short > 200:
         gram = data.gram(side)
-        tol = 1e-6 if short * long > 1e6 else 1e-13
-        values, vectors = _lanczos(lambda block: block @ gram, short, rank, tol, rng)
+        values, vectors = _lanczos(lambda v: v @ gram, short, rank, 1e-6 * tol, rng)
     else:
         values, vectors = leading_eigh(data.gram(side), rank)
 
@@ -71,11 +83,18 @@ def truncated_svd(
 
 
 def _lanczos(
-    times: Callable[[Array], Array], size: int, rank: int, tol: float, rng: np.random.Generator
+    times: Callable[[Array], Array],
+    size: int,
+    rank: int,
+    tol: float,
+    rng: np.random.Generator,
+    trace: float = 0.0,
 ) -> tuple[Array, Array]:
     """Leading eigenpairs of a positive semidefinite operator, by restarted block Lanczos.
 
-    It stops when no wanted eigenvalue rises by more than ``tol`` of itself in a step.
+    It stops when no wanted eigenvalue rises by more than ``tol`` of itself in a step. Values in
+    a flat stretch of the spectrum, such as noise, take ten times as long and have arbitrary
+    vectors. Given the ``trace``, these need only stop changing the error of the approximation.
     """
     width = rank + 2
     basis, images = np.empty((0, size)), np.empty((0, size))
@@ -86,7 +105,11 @@ def _lanczos(
         values, rotation = leading_eigh(basis @ images.T, 3 * width)
         vectors, products = rotation @ basis, rotation @ images
         wanted = values[:rank]
-        if np.all(wanted - previous <= tol * wanted + 1e-14 * values[0]):
+        rise = wanted - previous
+        settled = rise <= tol * wanted + 1e-14 * values[0]
+        if rise.sum() <= 300 * tol * (trace - wanted.sum()):
+            settled |= (wanted < 1.2 * values[width - 1]) & (rise < 0.05 * wanted)
+        if settled.all():
             return wanted, vectors[:rank]
         previous = wanted
         if len(basis) >= 5 * width:

@@ -52,7 +52,11 @@ class PCA(FactorModel):
         white noise [1]_; for ordered rows use `select_rank`. None is all, or "auto" with gaps.
     center : bool, default=True
         Subtract each variable's mean. False gives the best low-rank approximation of the table.
-    max_iter, tol, shrinkage
+    tol : float, default=1e-6
+        With gaps, as for `CP`. A large complete table is solved by iteration, until its variances
+        change by less than this share; components inside the noise are then good to a few percent.
+        0 solves those exactly too.
+    max_iter, shrinkage
         As for `CP`; used only when there are gaps.
     order, sample_axis, random_state
         As for `CP`.
@@ -106,7 +110,7 @@ class PCA(FactorModel):
                 f"n_components={self.n_components} is more than a table of {counted(n, 'sample')} "
                 f"and {counted(p, 'feature')} can hold. Ask for at most {min(n, p)}."
             )
-        # The answer is the same to within rounding for any seed, so None need not vary it.
+        # The seed only starts a convergent iteration, so None need not vary it.
         rng = generator(0 if self.random_state is None else self.random_state)
         if isinstance(data, MaskedData):
             mean, scores, weights, loadings, error = self._fit_gaps(data, rng)
@@ -155,9 +159,9 @@ class PCA(FactorModel):
     ) -> tuple[Array, Array, Array]:
         size = self.n_components
         if isinstance(size, int | np.integer):
-            return truncated_svd(data, int(size), rng, scale)
+            return truncated_svd(data, int(size), rng, self.tol, scale)
         require_memory(32.0 * data.n_observed, "Every component", "Set n_components.")
-        left, values, right = truncated_svd(data, min(data.shape), rng, scale)
+        left, values, right = truncated_svd(data, min(data.shape), rng, self.tol, scale)
         rank = len(values)
         if isinstance(size, float | np.floating):
             rank = int(np.searchsorted(np.cumsum(values**2), size * data.sum_squares)) + 1

@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import chain, islice
 from math import prod, sqrt
 from typing import Annotated, Any
 
 import numpy as np
 
-from seqfactor.core.driver import Driver, Run, record
+from seqfactor.core.driver import Driver, record
 from seqfactor.core.errors import InputError, require_memory, warn
 from seqfactor.core.factor_model import FactorModel, factors_like
 from seqfactor.core.labels import Labels
@@ -105,39 +106,36 @@ class Polyadic(FactorModel):
     def _fresh_starts(
         self, data: StoredData, method: Alternation, driver: Driver, rng: np.random.Generator
     ) -> Iterator[Factors]:
-        """The starts for the full data. Complete data settle theirs on a compressed copy first."""
-        rank, constrained = self.n_components, self.nonnegative_axes_
-        width = rank + OPT["over"] + (rank // 2 if len(data.shape) == 2 else 0)
-        size = prod(data.shape)
-        if size > 1e6 and 2 * width > max(data.shape):  # the core would be as large as the data
-            yield from (self._random_start(data, rng) for _ in range(self.n_init))
-            return
-        complete = data.filled if isinstance(data, MaskedData) else data
-        small = size < OPT["small"] or not self.accelerate
-        if self.init == "random" and (small or complete is not data):
-            yield from (self._random_start(data, rng) for _ in range(self.n_init))
-            return
-        core, bases = compress(complete, width, rng)
-        candidates = [self._random_start(data, rng) for _ in range(self.n_init - (self.init == "svd"))]
+        """The starts for the full data. Large complete data settle theirs on a compressed copy."""
+        rank, shape, size = self.n_components, data.shape, prod(data.shape)
+        width = rank + 3 + (rank // 2 if len(shape) == 2 else 0)
+        gaps = isinstance(data, MaskedData)
+        shortcut = self.accelerate and not gaps and size > 1e5
+        shortcut &= len(shape) > 2 or min(shape) > 5 * width
+        candidates: Iterator[Factors]
+        candidates = (self._random_start(data, rng) for _ in range(self.n_init))
+        core_is_large = size > 1e6 and 2 * width > max(shape)
+        if core_is_large or (self.init == "random" and not shortcut):
+            return candidates
+
+        core, bases = compress(data.filled if isinstance(data, MaskedData) else data, width, rng)
         if self.init == "svd":
-            first = (OPT["pencil"] and starts.pencil_start(core, rank)) or starts.singular_start(core, rank, rng)
+            first = starts.pencil_start(core, rank) or starts.singular_start(core, rank, rng)
             first = [factor @ basis for factor, basis in zip(first, bases)]
             first[0] *= size / data.n_observed
-            candidates.insert(0, starts.make_nonnegative(first, constrained))
-        if small or complete is not data:
-            yield from candidates
-            return
-        kept = [basis if axis in constrained else None for axis, basis in enumerate(bases)]
-        cheap = Alternation(
-            CompressedData(core, kept, data.sum_squares), method.rules, method.axes, rng
+            first = starts.make_nonnegative(first, self.nonnegative_axes_)
+            candidates = chain([first], islice(candidates, self.n_init - 1))
+        if not shortcut:
+            return candidates
+
+        free = [axis not in self.nonnegative_axes_ for axis in range(len(shape))]
+        kept = [None if is_free else basis for is_free, basis in zip(free, bases)]
+        copy = CompressedData(core, kept, data.sum_squares)
+        run = replace(driver, tol=driver.tol or 1e-6).best_of(
+            Alternation(copy, method.rules, method.axes, rng),
+            ([f @ b.T if ok else f for f, b, ok in zip(c, bases, free)] for c in candidates),
         )
-        reduced = [
-            [f if axis in constrained else f @ bases[axis].T for axis, f in enumerate(start)]
-            for start in candidates
-        ]
-        run = replace(driver, tol=driver.tol or 1e-6).best_of(cheap, reduced)
-        self.pre_ = len(run.history)
-        yield [f if axis in constrained else f @ bases[axis] for axis, f in enumerate(run.state)]
+        return iter([[f @ b if ok else f for f, b, ok in zip(run.state, bases, free)]])
 
     def _given_start(
         self,
@@ -193,6 +191,3 @@ class Polyadic(FactorModel):
                 f"{self.degeneracy_:.2f}), so neither can be read alone. Lower n_components, or "
                 "use nonnegative=True."
             )
-
-
-OPT = {"over": 3, "small": 1e5, "pencil": True}
