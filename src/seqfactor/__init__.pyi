@@ -7,3 +7,8 @@ from .methods.lowrank.nmf import NMF as NMF
 from .methods.lowrank.pca import PCA as PCA
 
 __version__: str
+from . import datasets as datasets
+from .diagnostics.oscillation.table import oscillation_test as oscillation_test
+from .diagnostics.scores import core_consistency as core_consistency
+from .diagnostics.scores import degeneracy_score as degeneracy_score
+from .diagnostics.scores import factor_match_score as factor_match_score

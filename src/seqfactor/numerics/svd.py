@@ -1,9 +1,11 @@
-"""The truncated singular value decomposition, by whichever route is cheapest and accurate."""
+"""The truncated singular value decomposition, by whichever route is cheapest and accurate.
+
+Only NumPy's LAPACK is used: SciPy's has its own threads, and alternating the two stalls both.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import eigh
 
 from seqfactor.numerics.data import CompleteData
 from seqfactor.numerics.products import Array
@@ -18,13 +20,7 @@ def orthonormal_rows(block: Array) -> Array:
 
 def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
     """The largest eigenvalues of a symmetric matrix, and their eigenvectors as rows."""
-    size = len(matrix)
-    if 64 < size <= 200 and 4 * count <= size:
-        # Past this size SciPy's LAPACK starts threads of its own, which fight NumPy's.
-        wanted = (size - count, size - 1)
-        values, vectors = eigh(matrix, subset_by_index=wanted, driver="evx", check_finite=False)
-    else:
-        values, vectors = np.linalg.eigh(matrix)
+    values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count])
 
 

@@ -1,0 +1,107 @@
+"""What the labels of an axis say about order and distance."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.errors import warn
+from seqfactor.core.labels import Labels
+from seqfactor.numerics.products import Array
+
+_NUMBERED = r"^(\D*?)(-?\d+(?:\.\d+)?)(\D*)$"
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Where each position of an axis lies. The unit is "days" for dates, else the axis's name."""
+
+    values: Array
+    unit: str
+
+
+def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
+    """The labels as dates, if they are dates, ISO date text, or numbers like 19580329."""
+    if isinstance(index, pd.DatetimeIndex):
+        return index
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    kind = index.inferred_type
+    if kind in ("date", "datetime"):
+        dates = pd.to_datetime(index, errors="coerce")
+    elif kind == "string" and re.match(r"\d{4}-\d\d", str(index[0])):
+        dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
+    elif kind == "integer" and index.min() >= 17000101 and index.max() <= 22001231:
+        dates = pd.to_datetime(index.astype(str), format="%Y%m%d", errors="coerce")
+    else:
+        return None
+    return None if dates.hasnans else dates
+
+
+def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
+    """The values that labels stand for: numbers, dates, or one pattern such as CT18, CT19."""
+    if index is None or isinstance(index, pd.MultiIndex) or index.hasnans:
+        return None
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(index.to_numpy())
+    if (dates := as_dates(index)) is not None:
+        index = dates - dates.min()
+    if isinstance(index, pd.TimedeltaIndex):
+        return Coordinates((index / pd.Timedelta(days=1)).to_numpy(float), "days")
+    unit = "" if name in ("row", "column", "obs", "var") else str(name)
+    if index.inferred_type in ("integer", "floating", "mixed-integer-float"):
+        values = index.to_numpy(float)
+        return Coordinates(values, unit) if np.isfinite(values).all() else None
+    if index.inferred_type != "string" or not re.match(_NUMBERED, index[0]):
+        return None
+    parts = index.str.extract(_NUMBERED)
+    if parts[1].hasnans or parts[0].nunique() > 1 or parts[2].nunique() > 1:
+        return None
+    values = parts[1].to_numpy(float)
+    if parts[0].iloc[0] and parts[1].str.startswith("-").all():  # a hyphen, as in day-1, day-2
+        values = -values
+    return Coordinates(values, parts[2].iloc[0].strip(" _") or unit or parts[0].iloc[0].strip(" _-"))
+
+
+def likeness(rows: Array) -> tuple[float, float]:
+    """The mean correlation between neighbouring rows, and its standard error if shuffled."""
+    rows = rows[:, :: max(1, rows.size // 2_000_000)].astype(np.float64)
+    seen = ~np.isnan(rows)
+    rows = np.where(seen, rows, 0.0)
+    rows /= np.abs(rows).max() or 1.0
+    rows -= seen * (rows.sum(axis=0) / seen.sum(axis=0).clip(1))
+    norms = np.linalg.norm(rows, axis=0)
+    rows = rows[:, norms > 1e-12] / norms[norms > 1e-12]
+    n, p = rows.shape
+    if n < 3 or p == 0:
+        return 0.0, 1.0
+    sample = rows[:: max(1, n // 500)]
+    gram = sample @ sample.T / p
+    spread = gram[~np.eye(len(gram), dtype=bool)].std()
+    # Centring alone makes neighbours correlate at -1/n.
+    return float(np.sum(rows[1:] * rows[:-1]) / p + 1 / n), float(spread * np.sqrt(n - 1)) or 1.0
+
+
+def arrangement(rows: Array, labels: Labels, axis: int) -> Coordinates:
+    """The coordinates of the ordered axis, whose positions are the ``rows``; else plain steps.
+
+    Unsorted whole numbers may be times in a shuffled table, or the names of samples that the
+    user has put in order. Neighbours are alike in only one of the two arrangements.
+    """
+    steps = Coordinates(np.arange(len(rows), dtype=float), "steps")
+    index = labels.indexes[axis]
+    found = coordinates(index, labels.names[axis])
+    if found is None or isinstance(index, pd.RangeIndex) and index.name is None:
+        return steps
+    moves = np.diff(found.values)
+    shuffled = (moves > 0).any() and (moves < 0).any()
+    if shuffled and found.unit != "days" and len(np.unique(found.values)) == len(rows):
+        (given, error), (by_value, _) = likeness(rows), likeness(rows[np.argsort(found.values)])
+        if given > max(by_value + 2 * error, 2 * by_value) and not (found.values % 1).any():
+            warn(
+                f"The labels along {labels.names[axis]!r} are out of order, and neighbours are "
+                "more alike as given. They were taken as names, and the rows as evenly spaced."
+            )
+            return steps
+    return found

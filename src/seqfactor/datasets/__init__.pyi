@@ -1,0 +1,17 @@
+from .examples import FILES as FILES
+from .examples import load_co2 as load_co2
+from .examples import load_il2 as load_il2
+from .examples import load_macro as load_macro
+from .series import NULL_KINDS as NULL_KINDS
+from .series import autoregressive_noise as autoregressive_noise
+from .series import banded_counts as banded_counts
+from .series import gaussian_bumps as gaussian_bumps
+from .series import mixed_walks as mixed_walks
+from .series import plant_rhythm as plant_rhythm
+from .series import power_law_noise as power_law_noise
+from .series import random_walks as random_walks
+from .series import rise_and_fall as rise_and_fall
+from .series import sigmoid_switches as sigmoid_switches
+from .series import smoothed_noise as smoothed_noise
+from .series import white_noise as white_noise
+from .tensors import planted_tensor as planted_tensor

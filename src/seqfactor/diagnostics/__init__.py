@@ -1,0 +1,1 @@
+"""Is it real? Oscillations, rank, stability and the comparison of models."""

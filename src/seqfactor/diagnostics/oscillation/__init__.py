@@ -1,0 +1,1 @@
+"""Tell a rhythm from the waves that smoothness alone puts into components."""

@@ -1,0 +1,71 @@
+"""From rows at any times, with gaps, to cosine coefficients on an even grid."""
+
+import numpy as np
+from scipy.fft import dct
+
+from seqfactor.numerics.products import Array
+
+
+def merge_ties(times: Array, rows: Array) -> tuple[Array, Array]:
+    """Sort rows by time and average those at the same time, ignoring NaN."""
+    ranking = np.argsort(times, kind="stable")
+    unique, first = np.unique(times[ranking], return_index=True)
+    rows = rows[ranking]
+    if len(unique) == len(times):
+        return unique, rows
+    counts = np.add.reduceat(~np.isnan(rows), first, dtype=int)
+    return unique, np.add.reduceat(np.nan_to_num(rows), first) / np.where(counts, counts, np.nan)
+
+
+def bridge_gaps(times: Array, rows: Array) -> Array:
+    """Fill each column's gaps by straight lines, in place. That can add no rhythm of its own."""
+    for column in rows.T if np.isnan(rows).any() else ():
+        gaps = np.isnan(column)
+        if gaps.any():
+            column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
+    return rows
+
+
+class Grid:
+    """An even grid over increasing ``times``.
+
+    Frequencies are wave numbers of the cosine transform: wave number k makes k / 2 cycles over
+    the record, and is row k of a transform. That transform suits trends, whose power it spreads
+    in a steadily falling curve where a Fourier transform would see a sawtooth.
+    """
+
+    def __init__(self, times: Array) -> None:
+        self.times = times
+        gaps, span = np.diff(times), times[-1] - times[0]
+        self.even = bool(gaps.max() <= 1.15 * gaps.min())  # months count as even
+        steps = len(gaps) if self.even else min(round(span / np.median(gaps)), 3 * len(times))
+        self.size = max(steps + 1, len(times))
+        self.duration = span * self.size / (self.size - 1)
+        self.phases = (times - times[0] - span / 2) * np.pi / self.duration
+        place = np.interp(np.linspace(times[0], times[-1], self.size), times, np.arange(len(times)))
+        self._left = np.minimum(place.astype(int), len(times) - 2)
+        self._part = (place - self._left)[:, None]
+
+    def transform(self, rows: Array) -> Array:
+        if not self.even:
+            rows = rows[self._left] * (1 - self._part) + rows[self._left + 1] * self._part
+        return dct(rows, axis=0, norm="ortho")
+
+    def sinusoids(self, waves: Array) -> Array:
+        """A cosine and a sine at each wave number, sampled and transformed as the data are.
+
+        The shape is (wave numbers, coefficients, 2).
+        """
+        angles = self.phases[:, None] * waves
+        both = self.transform(np.hstack([np.cos(angles), np.sin(angles)]))
+        both[0] = 0.0
+        return both.reshape(self.size, 2, -1).transpose(2, 0, 1)
+
+    def period(self, wave: float) -> float:
+        return 2 * self.duration / wave
+
+
+def fourier(targets: Array, waves: Array) -> Array:
+    """The matrix from cosine coefficients at ``waves`` to Fourier coefficients at ``targets``."""
+    turn = 1j ** (waves % 4)
+    return turn * np.sinc((waves - targets[:, None]) / 2) + np.sinc((waves + targets[:, None]) / 2) / turn

@@ -1,0 +1,159 @@
+"""`oscillation_test`: from the user's data and model to the table of verdicts."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.errors import InputError
+from seqfactor.core.factor_model import factors_like
+from seqfactor.core.labels import Labels, component_names
+from seqfactor.core.ordering import arrangement
+from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
+from seqfactor.core.tensors import check_finite, numeric
+from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, merge_ties
+from seqfactor.diagnostics.oscillation.search import search
+from seqfactor.diagnostics.oscillation.verdicts import ENOUGH_CYCLES, Courses, Verdict, judge
+from seqfactor.diagnostics.scores import component_shares
+from seqfactor.numerics.data import DenseData
+from seqfactor.numerics.products import Array, unfold
+from seqfactor.numerics.svd import truncated_svd
+
+FEWEST_POINTS = 12
+_COLUMNS = ["verdict", "p_value", "period", "period_low", "period_high", "share", "reason"]
+
+
+@dataclass(frozen=True)
+class Oscillations:
+    """The verdicts, with the evidence that a report draws."""
+
+    table: pd.DataFrame
+    unit: str
+    spectrum: pd.DataFrame | None = None  # pooled power and its background, by period
+    periods: tuple[float, ...] = ()  # every rhythm of the data, carried by a component or not
+
+
+def oscillation_test(
+    X: Any,
+    n_components: int = 6,
+    order: int | str = 0,
+    alpha: float = 0.05,
+    model: Any = None,
+    random_state: Seed = None,
+) -> pd.DataFrame:
+    """Tell which components are real rhythms, and which are waves made by smoothness.
+
+    Smooth or shifted data give sinusoidal components whether or not anything oscillates, so a
+    test on the scores nearly always fires. This test asks the data instead: does power, pooled
+    over all variables, stand above the smooth spectrum around it? A component is an oscillation
+    if it carries such a rhythm.
+
+    Parameters
+    ----------
+    X : series, table or tensor
+        Gaps, uneven times and repeated times are allowed.
+    n_components : int, default=6
+        The most principal components to judge. Ignored when ``model`` is given.
+    order : int or str, default=0
+        The ordered axis. Its labels give the periods' unit: days for dates, steps without labels.
+    alpha : float, default=0.05
+        Bounds the chance of any false "oscillation" in the whole table.
+    model : fitted factor model, optional
+        Judge this model's components, not those of PCA.
+    random_state : int, Generator or None, default=None
+        Starts the SVD of a very large table. The test itself draws nothing at random.
+
+    Returns
+    -------
+    DataFrame
+        One row per component. ``verdict`` is "oscillation", "phantom" (it looks like a wave, and
+        smoothness is enough to explain it), "aperiodic" or "undetermined". ``p_value`` allows
+        for the search over frequencies. ``period``, ``period_low`` and ``period_high`` are given
+        for rhythms and near misses. ``share`` is the component's share of the variance, and
+        ``reason`` the verdict in words. ``attrs["unit"]`` is the unit of the periods.
+
+    Examples
+    --------
+    >>> import seqfactor as sf
+    >>> walks = sf.datasets.random_walks(200, 50, random_state=0)
+    >>> sorted(set(sf.oscillation_test(walks).verdict))
+    ['aperiodic', 'phantom']
+    """
+    return examine(X, n_components, order, alpha, model, random_state).table
+
+
+def examine(
+    X: Any, n_components: int, order: int | str, alpha: float, model: Any, random_state: Seed
+) -> Oscillations:
+    POSITIVE_INT.check("n_components", n_components)
+    PROBABILITY.check("alpha", alpha)
+    rng = generator(0 if random_state is None else random_state)
+    values, labels = numeric(X)
+    if values.ndim == 1:
+        values = values[:, None]
+        labels = Labels(labels.kind, values.shape, (*labels.names, ""), (*labels.indexes, None))
+    if order is None:
+        raise InputError("The oscillation test needs an ordered axis. Name it with order=.")
+    axis = labels.axis(order, "order")
+    largest = check_finite(values, labels)
+    rows = unfold(values, axis)
+    place = arrangement(rows, labels, axis)
+    observed = ~np.isnan(rows).all(axis=1)
+    times, rows = merge_ties(place.values[observed], rows[observed] / np.float64(largest or 1))
+    rows = _varying(times, rows)
+
+    if model is None:
+        data = DenseData(rows)
+        left, weights, _ = truncated_svd(data, min(n_components, *rows.shape), rng)
+        kept = weights > 1e-9 * weights[0]
+        courses, weights = left[kept].T, weights[kept]
+        shares = weights**2 / data.sum_squares
+    else:
+        weights, factors = factors_like(model, labels)
+        if (factor := factors[axis]) is None:
+            raise InputError(
+                f"The model was not fitted to these positions along {labels.names[axis]!r}. "
+                "Pass the data that it was fitted to."
+            )
+        courses = merge_ties(place.values[observed], factor.T[observed])[1]
+        shares = component_shares(model)
+
+    if len(times) < FEWEST_POINTS:
+        reason = f"{len(times)} points are too few; the test needs {FEWEST_POINTS}"
+        verdicts = [Verdict("undetermined", reason)] * len(weights)
+        return Oscillations(_table(verdicts, shares, place.unit), place.unit)
+
+    grid = Grid(times)
+    energies = (weights / weights.max()) ** 2 * courses.var(axis=0)
+    shapes = Courses(grid, courses, energies, place.unit)
+    coefficients = grid.transform(rows)
+    coefficients[0] = 0.0
+    found = search(grid, coefficients, shapes.waves[shapes.likeness > 0.15].tolist()[:12], alpha)
+    periods = pd.Index(2 * grid.duration / np.arange(1, len(times)), name="period")
+    spectrum = np.column_stack([found.power, found.level])[1 : len(times)] / found.power.sum()
+    real = [p for p in found.peaks if p.chance <= alpha and p.wave >= 2 * ENOUGH_CYCLES]
+    return Oscillations(
+        _table(judge(shapes, found.peaks, alpha), shares, place.unit),
+        place.unit,
+        pd.DataFrame(spectrum, periods, ["power", "background"]),
+        tuple(grid.period(peak.wave) for peak in real),
+    )
+
+
+def _varying(times: Array, rows: Array) -> Array:
+    """The variables that vary, centred, with their gaps bridged."""
+    high, low = np.fmax.reduce(rows), np.fmin.reduce(rows)
+    varying = high - low > 1e-13 * np.maximum(np.abs(high), np.abs(low))
+    if not varying.any():
+        raise InputError("Every variable is constant along the ordered axis: nothing to test.")
+    rows = bridge_gaps(times, rows if varying.all() else rows[:, varying])
+    rows -= rows.mean(axis=0)
+    return rows
+
+
+def _table(verdicts: list[Verdict], shares: Array, unit: str) -> pd.DataFrame:
+    table = pd.DataFrame(map(asdict, verdicts), component_names(len(verdicts)))
+    table = table.assign(share=shares)[_COLUMNS]
+    table.attrs["unit"] = unit
+    return table
