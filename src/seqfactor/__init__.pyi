@@ -12,3 +12,4 @@ from .diagnostics.oscillation.table import oscillation_test as oscillation_test
 from .diagnostics.scores import core_consistency as core_consistency
 from .diagnostics.scores import degeneracy_score as degeneracy_score
 from .diagnostics.scores import factor_match_score as factor_match_score
+from .diagnostics.rank import select_rank as select_rank

@@ -10,7 +10,8 @@ from seqfactor.core.errors import warn
 from seqfactor.core.labels import Labels
 from seqfactor.numerics.products import Array
 
-_NUMBERED = r"^(\D*?)(-?\d+(?:\.\d+)?)(\D*)$"
+_PLAIN_UNITS = ("", "days", "steps", "h", "min", "s", "ms", "d", "nm")
+NUMBERED = r"^(\D*?)(-?\d+(?:\.\d+)?)(\D*)$"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class Coordinates:
 
     values: Array
     unit: str
+
+
+def quantity(value: float, unit: str) -> str:
+    """A length along an axis, in words: ``365 days``, ``23.8 h`` or ``11 (in year)``."""
+    number = f"{float(f'{value:.3g}'):,g}"
+    return f"{number} {unit}".strip() if unit in _PLAIN_UNITS else f"{number} (in {unit})"
 
 
 def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
@@ -53,9 +60,9 @@ def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
     if index.inferred_type in ("integer", "floating", "mixed-integer-float"):
         values = index.to_numpy(float)
         return Coordinates(values, unit) if np.isfinite(values).all() else None
-    if index.inferred_type != "string" or not re.match(_NUMBERED, index[0]):
+    if index.inferred_type != "string" or not re.match(NUMBERED, index[0]):
         return None
-    parts = index.str.extract(_NUMBERED)
+    parts = index.str.extract(NUMBERED)
     if parts[1].hasnans or parts[0].nunique() > 1 or parts[2].nunique() > 1:
         return None
     values = parts[1].to_numpy(float)

@@ -5,6 +5,7 @@ from math import nan
 
 import numpy as np
 
+from seqfactor.core.ordering import quantity
 from seqfactor.diagnostics.oscillation.grid import Grid
 from seqfactor.diagnostics.oscillation.spectrum import Peak
 from seqfactor.numerics.products import Array
@@ -72,7 +73,7 @@ class Courses:
         return bool(peak.wave >= 8 and alike[21:].max() > 0.35 + max(alike[:21].max(), 0))
 
     def period_text(self, wave: float) -> str:
-        return f"{float(f'{self.grid.period(wave):.3g}'):,g} {self.unit}".strip()
+        return quantity(self.grid.period(wave), self.unit)
 
 
 def _fundamental(peak: Peak, rhythms: list[Peak]) -> tuple[Peak, int]:

@@ -53,10 +53,8 @@ class Alternation:
         factors, total = list(state), self.data.sum_squares
         if self.restraint:
             squares = np.array([_squares(factor) for factor in factors])
-            if objective == inf:
-                objective = min(self._objective(self.data.residual(factors), squares), 1.0)
             # Minimising error^2 + ridge * energy lowers the ratio (Dinkelbach's iteration).
-            ridge = self.restraint * total * objective
+            ridge = self.restraint * total * min(objective, 1.0)
 
         for (axis, rule), equations in zip(self.updates, self.data.equations(factors, self.axes)):
             if self.restraint:
