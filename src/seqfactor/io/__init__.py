@@ -1,0 +1,1 @@
+"""Files to labelled arrays, results to files, and saving and loading models."""

@@ -1,0 +1,193 @@
+"""`read`: from a file of any supported kind to a labelled array."""
+
+import gzip
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from seqfactor.core.errors import InputError
+from seqfactor.core.labels import match, strip
+from seqfactor.core.tensors import check_finite, numeric
+from seqfactor.io import cells
+from seqfactor.io.assemble import assemble
+from seqfactor.io.containers import ARRAY_READERS, SPREADSHEETS, sheet_as_text
+from seqfactor.io.delimited import Table, parse_table
+from seqfactor.io.layout import find_layout
+from seqfactor.io.options import Options
+from seqfactor.numerics.products import Array
+
+FilePath = str | PathLike[str]
+_USUAL_CODES = (-99.99, -999.0, -999.9, -999.99, -9999.0, -99999.0)
+
+
+def read(
+    path: FilePath,
+    axes: str | Sequence[str] | None = None,
+    value: str | None = None,
+    *,
+    transpose: bool = False,
+    missing: str | float | Sequence[str | float] | None = None,
+    mask: FilePath | None = None,
+    header: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8-sig",
+    quiet: bool = False,
+) -> xr.DataArray:
+    """Read a table or an array from a file, with its labels.
+
+    The formats are delimited text (also gzipped), spreadsheets, npy, npz and mat, and with the
+    ``formats`` extra h5ad, HDF5 and netCDF. Whatever is not given is worked out from the file,
+    and whatever could mean two things is refused with the option that settles it.
+
+    Parameters
+    ----------
+    path : str or path
+    axes : list of str, or "A,B,C", optional
+        The columns that hold labels. Without ``value``, the remaining columns form one more axis.
+        For an array file, names for its axes.
+    value : str, optional
+        The column of values in a long table, or the array to take from a file that has several.
+    transpose : bool, default=False
+        Reverse the axes.
+    missing : value or list of values, optional
+        Codes that mean a gap, besides the usual spellings such as NA.
+    mask : path, optional
+        A file of the same shape that is true or 1 at the gaps.
+    header : int, optional
+        The line that names the columns, counting from 1; 0 if there is none.
+    separator, decimal, dates, sheet, encoding : str, optional
+        The field separator, the decimal mark, "dmy" or "mdy", the sheet, and the text encoding.
+    quiet : bool, default=False
+        Do not print, to standard error, the line that says how the file was read.
+
+    Returns
+    -------
+    xarray.DataArray
+        Labels that stand for values are sorted by value, and repeated cells are averaged. Columns
+        that describe an axis's labels are further coordinates. ``attrs["reading"]`` is the line.
+    """
+    path = Path(path)
+    if isinstance(axes, str):
+        axes = [name.strip() for name in axes.split(",")]
+    codes = [] if missing is None else [str(code) for code in np.ravel(missing).tolist()]
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+    options = Options(axes or (), value, codes, header, separator, decimal, dates, sheet, encoding)
+    with _blamed_on(path):
+        array = _read_array(path, options)
+        if mask is not None:
+            array = _masked(array, Path(mask))
+        array = array.T if transpose else array
+        values, labels = strip(array)
+        check_finite(values, labels)
+
+    sizes = " x ".join(f"{length:,} {name}" for name, length in array.sizes.items())
+    gaps = float(np.isnan(values).mean())
+    notes = [*options.notes, f"{gaps:.1%} missing" if gaps else "no gaps"]
+    array.attrs["reading"] = f"Read {path.name} as {sizes} ({'; '.join(notes)})."
+    if not quiet:
+        print(array.attrs["reading"], file=sys.stderr)
+    return array
+
+
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    """Name the file in every complaint about it."""
+    try:
+        if not path.is_file():
+            raise InputError("This is a folder, not a file." if path.is_dir() else "No such file.")
+        if path.stat().st_size == 0:
+            raise InputError("The file is empty.")
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+@contextmanager
+def _decoding(what: str) -> Iterator[None]:
+    """Other libraries' decoders fail on a damaged file with errors of every type."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeError as error:
+        raise InputError(
+            f"The file is not {getattr(error, 'encoding', 'such')} text. Save it as UTF-8, or "
+            "name its encoding with --encoding (such as cp1252, utf-16 or shift_jis)."
+        ) from error
+    except Exception as error:
+        raise InputError(
+            f"It cannot be read as {what}, and may be damaged or cut short ({error})."
+        ) from error
+
+
+def _read_table(path: Path, options: Options) -> Table:
+    if path.suffix.lower() in SPREADSHEETS:
+        with _decoding("a spreadsheet"):
+            text = sheet_as_text(path, options)
+        return parse_table(text, options, "\t")
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with _decoding("text"), opener(path, "rt", encoding=options.encoding) as file:
+        text = file.read()
+    return parse_table(text, options)
+
+
+def _read_array(path: Path, options: Options) -> xr.DataArray:
+    if (reader := ARRAY_READERS.get(path.suffix.lower())) is None:
+        table = _read_table(path, options)
+        layout = find_layout(table, options)
+        options.notes.append("wide" if layout.across else f"long, values in {table.names[layout.values[0]]!r}")
+        return assemble(table, layout, options, partial(_mark_gaps, options=options))
+    with _decoding(f"a {path.suffix} file"):
+        array = reader(path, options)
+    values = numeric(array)[0]
+    array = array.copy(data=_mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options))
+    for name, index in array.indexes.items():
+        if index.dtype.kind in "ifmM" and not index.is_monotonic_increasing:
+            array = array.sortby(name)
+    return array.expand_dims("column", 1) if array.ndim == 1 else array
+
+
+def _mark_gaps(values: Array, options: Options) -> Array:
+    """Blank the declared codes. A code that was not declared is too costly to guess about."""
+    for code in options.missing:
+        if (number := cells.to_number(code.replace(",", "."), ".")) is not None:
+            values = np.where(values == values.dtype.type(number), np.nan, values)
+    lowest = np.fmin.reduce(values, axis=None)
+    if not options.missing and np.isclose(lowest, _USUAL_CODES, rtol=1e-6).any():
+        others = values[values > lowest]
+        if others.size and others.min() > lowest / 2:
+            raise InputError(
+                f"The value {lowest:g} lies far below the rest, and looks like a code for a gap. "
+                f"If it is, pass --missing {lowest:g}. If it is real, pass --missing NA."
+            )
+    return values
+
+
+def _masked(array: xr.DataArray, path: Path) -> xr.DataArray:
+    with _blamed_on(path):
+        mask = _read_array(path, Options())
+    if mask.shape != array.shape:
+        raise InputError(f"The mask has the shape {mask.shape}, and the data {array.shape}.")
+    flags, labels = strip(mask)
+    if mask.dims == array.dims:
+        flags = match(flags, labels, strip(array)[1], None)[0]
+    if not np.isin(flags, (0, 1)).all():
+        raise InputError("The mask may hold only 1 or true (missing), and 0 or false (observed).")
+    return array.where(flags == 0)
+
+
+def read_metadata(path: FilePath) -> pd.DataFrame:
+    """A table that describes samples, with its columns as they are."""
+    with _blamed_on(Path(path)):
+        table = _read_table(Path(path), Options())
+    return table.frame.set_axis(table.names, axis=1)

@@ -1,0 +1,85 @@
+"""Writing results so that a reader never meets half of one, and nothing is lost by accident."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from seqfactor.core.errors import InputError, listing
+from seqfactor.io.cells import is_number
+
+
+def check_free(folder: Path, names: Sequence[str], force: bool) -> None:
+    """Refuse, before any work is done, outputs that cannot or may not be written."""
+    existing = next(parent for parent in [folder, *folder.resolve().parents] if parent.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"Cannot write into {existing}: it is not a folder that you may change.")
+    taken = [folder / name for name in names if (folder / name).exists()]
+    if taken and not force:
+        raise InputError(
+            f"{listing(taken, 1)} already exists. Choose another --out, or pass --force to replace it."
+        )
+
+
+def check_free_file(path: Path, force: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    check_free(path.parent, [path.name], force)
+
+
+@contextmanager
+def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """Yield a scratch folder, then move its contents into ``folder`` in place of ``names``.
+
+    If anything fails or is interrupted, ``folder`` is left as it was.
+    """
+    folder = folder.resolve()
+    home = next(parent for parent in [folder, *folder.parents] if parent.exists())
+    scratch = Path(tempfile.mkdtemp(prefix=".seqfactor-", dir=home))
+    fresh, old = scratch / "new", scratch / "old"
+    moves: list[tuple[Path, Path]] = []
+    try:
+        fresh.mkdir()
+        old.mkdir()
+        yield fresh
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            moves = [(fresh, folder)]
+        elif len(names) == 1:
+            moves = [(fresh / names[0], folder / names[0])]  # one rename replaces one file
+        else:
+            moves = [(folder / name, old / name) for name in names if (folder / name).exists()]
+            moves += [(fresh / name, folder / name) for name in names if (fresh / name).exists()]
+        for source, target in moves:
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(moves if len(moves) > 1 else []):
+            if target.exists() and not source.exists():
+                target.replace(source)
+        raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _as_text(label: Any) -> Any:
+    """Guard a label that a spreadsheet would run as a formula. `read` takes the guard off."""
+    risky = isinstance(label, str) and label.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{label}" if risky and not is_number(label) else label
+
+
+def _guarded(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.MultiIndex):
+        index = index.set_levels([_guarded(level) for level in index.levels])
+    elif index.dtype.kind == "O":
+        index = index.map(_as_text)
+    return index.set_names([_as_text(name) for name in index.names])
+
+
+def write_table(table: pd.DataFrame, path: Any) -> None:
+    """Write a table of numbers, with its labels, as CSV."""
+    table.set_axis(_guarded(table.index)).set_axis(_guarded(table.columns), axis=1).to_csv(path)
