@@ -9,10 +9,12 @@ from .methods.lowrank.pca import PCA as PCA
 __version__: str
 from . import datasets as datasets
 from .diagnostics.oscillation.table import oscillation_test as oscillation_test
+from .diagnostics.rank import select_rank as select_rank
 from .diagnostics.scores import core_consistency as core_consistency
 from .diagnostics.scores import degeneracy_score as degeneracy_score
 from .diagnostics.scores import factor_match_score as factor_match_score
-from .diagnostics.rank import select_rank as select_rank
 from .io.models import load as load
 from .io.models import save as save
 from .io.reading import read as read
+from .report.panels import plot as plot
+from .workflows.analysis import analyze as analyze

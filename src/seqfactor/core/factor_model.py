@@ -14,6 +14,7 @@ from seqfactor.core.errors import InputError, listing, require_memory, warn
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels, component_names, match, positions_of, strip
 from seqfactor.core.parameters import Axis, OptionalAxis
+from seqfactor.core.preparation import prepare
 from seqfactor.core.tensors import numeric, to_data
 from seqfactor.numerics.data import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, compose
@@ -121,6 +122,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
                 f"is expecting {self.n_features_in_} features as input: give the shape {expected}, "
                 f"not {values.shape}."
             )
+        values = prepare(values, labels, getattr(self, "preparation_", []), sample)[0]
         self._check_values(values, labels)
         return values, labels
 

@@ -162,14 +162,20 @@ def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
     return given.get_indexer(wanted)
 
 
-def match(values: Array, labels: Labels, known: Labels, new_axis: int | None) -> tuple[Array, Labels]:
+def match(
+    values: Array, labels: Labels, known: Labels, new_axis: int | None
+) -> tuple[Array, Labels]:
     """Arrange new data like the ``known`` ones on every axis but ``new_axis``.
 
     Axes are matched by name and positions by label, wherever both sides have them. A known
     label that the new data lack becomes missing cells.
     """
     n_axes = len(known.shape)
-    if new_axis is not None and values.ndim == n_axes - 1 and (n_axes > 2 or labels.kind == "xarray"):
+    if (
+        new_axis is not None
+        and values.ndim == n_axes - 1
+        and (n_axes > 2 or labels.kind == "xarray")
+    ):
         values = np.expand_dims(values, new_axis)
         names, indexes = list(labels.names), list(labels.indexes)
         names.insert(new_axis, known.names[new_axis])

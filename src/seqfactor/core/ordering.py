@@ -22,6 +22,26 @@ class Coordinates:
     unit: str
 
 
+TIME_NAME = re.compile(
+    r"(pseudo|date)?(time|date|year|month|week|day|hour|minute|second)s?(stamp|[ _]?point)?"
+    r"([ _.]\w{1,5}|\s*[(\[].*)?",
+    re.IGNORECASE,
+)
+# Axes whose labels may be numbers, and still only name things.
+IDENTIFIER_NAME = re.compile(
+    r"(sample|site|subject|patient|replicate|gene|cell|name|obs|var)s?|(.*[ _.])?id", re.IGNORECASE
+)
+
+
+def is_geometric(values: Array) -> bool:
+    """Whether values are evenly spaced in their logarithm and far from it otherwise, like doses."""
+    values = np.unique(values)
+    if len(values) < 4 or values[0] <= 0 or values[-1] < 30 * values[0]:
+        return False
+    steps = np.diff(np.log(values))
+    return bool(steps.max() < 2 * steps.min())
+
+
 def quantity(value: float, unit: str) -> str:
     """A length along an axis, in words: ``365 days``, ``23.8 h`` or ``11 (in year)``."""
     number = f"{float(f'{value:.3g}'):,g}"
@@ -68,7 +88,9 @@ def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
     values = parts[1].to_numpy(float)
     if parts[0].iloc[0] and parts[1].str.startswith("-").all():  # a hyphen, as in day-1, day-2
         values = -values
-    return Coordinates(values, parts[2].iloc[0].strip(" _") or unit or parts[0].iloc[0].strip(" _-"))
+    return Coordinates(
+        values, parts[2].iloc[0].strip(" _") or unit or parts[0].iloc[0].strip(" _-")
+    )
 
 
 def likeness(rows: Array) -> tuple[float, float]:
@@ -99,7 +121,7 @@ def arrangement(rows: Array, labels: Labels, axis: int) -> Coordinates:
     steps = Coordinates(np.arange(len(rows), dtype=float), "steps")
     index = labels.indexes[axis]
     found = coordinates(index, labels.names[axis])
-    if found is None or isinstance(index, pd.RangeIndex) and index.name is None:
+    if found is None or (isinstance(index, pd.RangeIndex) and index.name is None):
         return steps
     moves = np.diff(found.values)
     shuffled = (moves > 0).any() and (moves < 0).any()

@@ -15,12 +15,16 @@ from seqfactor.core.parameters import POSITIVE_INT, Seed, generator
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.scores import core_consistency, degeneracy_score
-from seqfactor.diagnostics.stability import STABLE, agreement, refit, restart_stability
+from seqfactor.diagnostics.stability import (
+    STABLE,
+    refit_without,
+    restart_stability,
+    split_half_stability,
+)
 from seqfactor.numerics.holdout import make_folds
 from seqfactor.numerics.products import Array, unfold
 
 _N_FOLDS = 5
-_N_STARTS = 5
 _FAINT = 1e-3  # of the variance
 
 
@@ -66,7 +70,7 @@ def select_rank(
     RankChoice
         With ``rank``, ``reason`` and ``table``. The table has a row per rank: ``heldout_error``
         and its ``standard_error``; ``error`` on all the data; the worst component's
-        ``stability`` across starts and its ``split_half`` match between halves of the data;
+        ``stability`` across starts and its ``split_half`` match with fits to either half of the cells;
         ``core_consistency``; ``degeneracy``; and whether the rank is ``stable``.
 
     Examples
@@ -78,6 +82,8 @@ def select_rank(
     """
     if not isinstance(estimator, FactorModel):
         raise InputError(f"select_rank needs a factor model such as CP(), and got {estimator!r}.")
+    if getattr(estimator, "fixed", None):
+        raise InputError("Fixed axes have a fixed rank. Give select_rank a model without fixed=.")
     values, labels = numeric(X)
     check_finite(values, labels)
     candidates = _candidates(ranks, values.shape)
@@ -116,7 +122,12 @@ class _Trial:
     """The fits that judge each rank in turn. Held-out fits also try the last rank's as a start."""
 
     def __init__(
-        self, estimator: Any, values: Array, labels: Labels, order: int | None, rng: np.random.Generator
+        self,
+        estimator: Any,
+        values: Array,
+        labels: Labels,
+        order: int | None,
+        rng: np.random.Generator,
     ) -> None:
         if order is not None:
             times = arrangement(unfold(values, order), labels, order).values
@@ -128,32 +139,32 @@ class _Trial:
         self.values = values / np.float64(np.nanmax(np.abs(values)) or 1)
         self.last_loss, self.variation = 1.0, np.nanvar(self.values) / np.nanmean(self.values**2)
         self.folds = make_folds(values.shape, order, _N_FOLDS, rng)
-        self.halves = make_folds(values.shape, order, 2, rng).fold
         # One fold of a large array already holds out plenty.
         self.fits: list[Any] = [None] * int(np.clip(round(6e5 / values.size), 1, _N_FOLDS))
 
-    def _fit(self, rank: int, hidden: Array | None = None, init: Any = "svd") -> Any:
-        values = self.values if hidden is None else np.where(hidden, np.nan, self.values)
-        settings = {"n_components": rank, "init": init, "n_init": 1, "max_iter": 500, "fixed": ()}
-        if hidden is not None:
-            # Without a firm ridge, a spare component runs away inside the hidden pieces.
-            settings |= {"tol": 1e-4, "shrinkage": 2.0 if self.folds.kind == "fibres" else 1.0}
-        return refit(self.estimator, self.labels.attach(values), self.rng, **settings)
+    def _held_out(self, fold: int, X: Any, rank: int) -> Any:
+        previous, hidden = self.fits[fold], self.folds.fold == fold
+        starts = ["svd", previous] if previous and self.estimator.identifiable else ["svd"]
+        ridge = 2.0 if self.folds.kind == "fibres" else 1.0
+        fits = [
+            refit_without(
+                self.estimator, X, hidden, self.rng, ridge, n_components=rank, init=init, n_init=1
+            )
+            for init in starts
+        ]
+        self.fits[fold] = min(fits, key=lambda fit: fit.error_)
+        return self.fits[fold].reconstruct()
 
     def evaluate(self, rank: int) -> tuple[dict[str, Any], Array]:
         """The table's row, and each held-out piece's share of the relative squared error."""
-        starts = ["svd"] + ["random"] * (_N_STARTS - 1) * self.estimator.identifiable
-        fits = [self._fit(rank, init=init) for init in starts]
-        best, stability = restart_stability(fits) if len(fits) > 1 else (fits[0], np.ones(1))
-        split = [self._fit(rank, self.halves == half, best) for half in (0, 1)]
-
+        X = self.labels.attach(self.values)
+        best, stability = restart_stability(
+            self.estimator, X, self.rng, n_components=rank, max_iter=500
+        )
         residuals = np.full(self.values.shape, np.nan)
-        for fold, previous in enumerate(self.fits):
-            hidden = self.folds.fold == fold
-            tried = ["svd", previous] if previous and self.estimator.identifiable else ["svd"]
-            fit = min((self._fit(rank, hidden, init) for init in tried), key=lambda f: f.error_)
-            self.fits[fold] = fit
-            np.copyto(residuals, self.values - np.asarray(fit.reconstruct()), where=hidden)
+        for fold in range(len(self.fits)):
+            predicted = np.asarray(self._held_out(fold, X, rank))
+            np.copyto(residuals, self.values - predicted, where=self.folds.fold == fold)
         held = ~np.isnan(residuals)
         total = np.sum(self.values**2, where=held) or 1.0
         pieces = np.broadcast_to(self.folds.piece, held.shape)
@@ -167,7 +178,7 @@ class _Trial:
             "standard_error": _standard_error(losses) / (2 * error or 1.0),
             "error": best.error_,
             "stability": stability.min(),
-            "split_half": agreement(*split).min(),
+            "split_half": split_half_stability(best, X, self.order, self.rng).min(),
             "core_consistency": core_consistency(best, self.values) if tensor else np.nan,
             "degeneracy": degeneracy,
         }

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory
+from seqfactor.core.ordering import IDENTIFIER_NAME
 from seqfactor.io import cells
 from seqfactor.io.delimited import Table
 from seqfactor.io.layout import Layout
@@ -31,8 +32,7 @@ def _encode(
 
 def _are_names(labels: pd.Index, name: Any) -> bool:
     """Whether numbered labels only identify samples, whose order in the file may be deliberate."""
-    words = ("sample", "site", "id", "subject", "gene", "cell", "name")
-    return labels.dtype.kind not in "mM" and str(name).lower().removesuffix("_id") in words
+    return labels.dtype.kind not in "mM" and bool(IDENTIFIER_NAME.fullmatch(str(name)))
 
 
 def assemble(table: Table, layout: Layout, options: Options, mark_gaps: Any) -> xr.DataArray:

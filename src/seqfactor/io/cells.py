@@ -14,8 +14,7 @@ from seqfactor.io.options import Options
 from seqfactor.numerics.products import Array
 
 GAPS = frozenset(
-    "|na|n/a|n.a.|nan|-nan|null|none|nil|missing|nd|n.d.|<na>|nat|-|--|---|–|—|?|.|#n/a|#na|#div/0!"
-    "|#value!|#num!|#ref!|#name?|#null!".split("|")
+    ["", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "missing", "nd", "n.d.", "<na>", "nat", "-", "--", "---", "–", "—", "?", ".", "#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
 )
 _NUMBER = {
     mark: re.compile(
@@ -114,7 +113,7 @@ def _spelled_dates(texts: pd.Index, options: Options) -> pd.DatetimeIndex | None
     if every(rf"(\d\d?[- ])?({_MONTHS})[- ]\d\d") and (every(r"\d.*") or every(r".*-\d\d")):
         parts = [re.split("[- ]", text if text[0].isdigit() else "1-" + text) for text in texts]
         return parse(f"{day} {month} {_year(year)}" for day, month, year in parts)
-    pattern = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(,? .*)?"
+    pattern = r"([0-3]?\d)(?=-\d+-|/\d+/|\.\d+\.).([0-3]?\d).(\d{4}|\d\d)(,? .*)?"
     if not every(pattern):
         return None
     fields = [re.findall(pattern, text)[0] for text in texts]
@@ -124,13 +123,19 @@ def _spelled_dates(texts: pd.Index, options: Options) -> pd.DatetimeIndex | None
         spelled = (f"{_year(f[2])}-{f[month]}-{f[day]}{f[3].lstrip(',')}" for f in fields)
         if possible and (dates := parse(spelled)) is not None:
             readings[name] = dates
-    if len(readings) == 2 and "." not in texts[0][:6] and not readings["dmy"].equals(readings["mdy"]):
+    if (
+        len(readings) == 2
+        and "." not in texts[0][:6]
+        and not readings["dmy"].equals(readings["mdy"])
+    ):
         raise InputError(
             f"Dates such as {texts[-1]} can be read day first or month first. Say which with "
             "--dates dmy or --dates mdy."
         )
     if not readings:
-        raise InputError(f"Dates such as {texts[-1]} fit no one order of day and month. Check them.")
+        raise InputError(
+            f"Dates such as {texts[-1]} fit no one order of day and month. Check them."
+        )
     return next(iter(readings.values()))
 
 

@@ -34,7 +34,9 @@ def sheet_as_text(path: Path, options: Options) -> str:
             raise InputError(f"There is no sheet {options.sheet!r}, only {listing(names)}.")
         wanted = names if options.sheet is None else [options.sheet]
         sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in wanted}
-    filled = [n for n, rows in sheets.items() if any(isinstance(c, float | int) for r in rows for c in r)]
+    filled = [
+        n for n, rows in sheets.items() if any(isinstance(c, float | int) for r in rows for c in r)
+    ]
     if len(filled) > 1:
         raise InputError(f"The sheets {listing(filled)} all hold numbers. Pick one with --sheet.")
     name = filled[0] if filled else wanted[0]
@@ -53,7 +55,9 @@ def _choose(arrays: Mapping[str, Any], options: Options) -> Any:
         if (name := options.value.strip("/")) not in arrays:
             raise InputError(f"There is no array {name!r}. The file holds {listing(arrays, 12)}.")
     else:
-        numeric = {n: a for n, a in arrays.items() if getattr(a, "dtype", np.dtype("O")).kind in "biuf"}
+        numeric = {
+            n: a for n, a in arrays.items() if getattr(a, "dtype", np.dtype("O")).kind in "biuf"
+        }
         names = [n for n, a in numeric.items() if sum(length > 1 for length in a.shape) > 1]
         names = names or [n for n, a in numeric.items() if a.size > 1]
         if not names:
@@ -133,7 +137,11 @@ def _h5ad(path: Path, options: Options) -> xr.DataArray:
     array = labels.to_xarray(values)
     for axis, frame in zip(labels.names, (data.obs, data.var)):
         array = array.assign_coords(
-            {name: (axis, column.to_numpy()) for name, column in frame.items() if name not in array.coords}
+            {
+                name: (axis, column.to_numpy())
+                for name, column in frame.items()
+                if name not in array.coords
+            }
         )
     return array
 

@@ -147,7 +147,9 @@ def _body(text: str, separator: str, first: int, width: int, dtype: type | None)
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         _check_widths(rest, separator, first, width)
-        raise InputError(f"The table is cut short, or has a quote that never closes: {error}") from error
+        raise InputError(
+            f"The table is cut short, or has a quote that never closes: {error}"
+        ) from error
     frame.index += first
     if frame[width - 1].hasnans:
         _check_widths(rest, separator, first, width)

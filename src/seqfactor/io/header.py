@@ -58,7 +58,9 @@ def find_header(rows: list[Row], options: Options) -> tuple[list[str], bool, lis
 
 
 def _is_units(row: Row) -> bool:
-    return all(re.fullmatch(r"|-|[(\[].*[)\]]|units?|#q2:types|numeric|categorical", c) for c in row.cells)
+    return all(
+        re.fullmatch(r"|-|[(\[].*[)\]]|units?|#q2:types|numeric|categorical", c) for c in row.cells
+    )
 
 
 def _guess(rows: list[Row], width: int, options: Options) -> tuple[Row | None, list[Row]]:
@@ -91,7 +93,7 @@ def _guess(rows: list[Row], width: int, options: Options) -> tuple[Row | None, l
     def is_names(row: Row) -> bool:
         """Whether a row is full enough to be a header, which may leave the row labels unnamed."""
         unnamed = not row.cells[0] or len(row.cells) == width - 1
-        filled = sum(map(bool, row.cells)) + (unnamed and width > 2 or not row.cells[0])
+        filled = sum(map(bool, row.cells)) + ((unnamed and width > 2) or not row.cells[0])
         return len(row.cells) >= width - 1 and filled >= max(0.7 * n_used, min(n_used, 2))
 
     start = next((k for k in range(len(rows)) if is_data(k)), len(rows))
@@ -139,14 +141,21 @@ def _numbers_are_names(first: list[str], later: list[list[str]], columns: list[i
 
     if not first[0] and all(row[0] for row in later):
         return True
-    if any(first[k] and not cells.is_number(first[k]) and first[k].lower() not in cells.GAPS for k in columns):
+    if any(
+        first[k] and not cells.is_number(first[k]) and first[k].lower() not in cells.GAPS
+        for k in columns
+    ):
         return True
     own, others = values(first), [values(row) for row in later if row is not first]
     if even(own) and not any(map(even, others)):
         return 0 not in columns or len(own) > 4 or own[0] == 0
     if 0 in columns:
         return False
-    if re.fullmatch(r"(?i)(gene|sample|name|id|variable|feature|time|subject)s?([ _]?(id|name))?", first[0]):
+    if re.fullmatch(
+        r"(?i)(gene|sample|name|id|variable|feature|time|subject)s?([ _]?(id|name))?", first[0]
+    ):
         return True
-    whole = not (own % 1).any() and len(set(own)) == len(own) and all((row % 1).any() for row in others)
+    whole = (
+        not (own % 1).any() and len(set(own)) == len(own) and all((row % 1).any() for row in others)
+    )
     return whole or (sorted_(own) and len(own) > 4 and sum(map(sorted_, others)) < len(others) / 2)

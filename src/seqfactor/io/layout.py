@@ -8,16 +8,11 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, listing
-from seqfactor.core.ordering import NUMBERED
+from seqfactor.core.ordering import NUMBERED, TIME_NAME
 from seqfactor.io.cells import to_labels
 from seqfactor.io.delimited import Table
 from seqfactor.io.options import Options
 
-_TIME = re.compile(
-    r"(pseudo|date)?(time|date|year|month|week|day|hour|minute|second)s?(stamp|[ _]?point)?"
-    r"([ _.]\w{1,5}|\s*[(\[].*)?",
-    re.IGNORECASE,
-)
 _LABEL = re.compile(
     r"|t|index|id|row|sample|site|subject|frame|step|depth|dose|position|wavelength|unnamed: 0"
     r"|.*[ _.]id|(sample|depth|dose|position|wavelength|age)[ _(].*",
@@ -181,26 +176,34 @@ def _is_remark(table: Table, k: int) -> bool:
 
 
 def _is_key_name(table: Table, k: int) -> bool:
-    return table.named and bool(_TIME.fullmatch(table.names[k]) or _LABEL.fullmatch(table.names[k]))
+    return table.named and bool(
+        TIME_NAME.fullmatch(table.names[k]) or _LABEL.fullmatch(table.names[k])
+    )
 
 
 def _wide(table: Table, options: Options, values: list[int]) -> Layout:
     """Rows labelled by one column, or by none."""
     frame = table.frame
     texts = [k for k in frame if not table.is_numeric(k) and (k == 0 or k not in table.strays)]
-    times = [k for k in frame if table.named and _TIME.fullmatch(table.names[k])]
+    times = [k for k in frame if table.named and TIME_NAME.fullmatch(table.names[k])]
     times = times if len(times) <= 3 else times[:1] * (times[0] == 0 and not _stem(table.names[0]))
-    dated = [k for k in texts if to_labels(pd.Index(frame[k].dropna().unique()), options).dtype != object]
+    dated = [
+        k for k in texts if to_labels(pd.Index(frame[k].dropna().unique()), options).dtype != object
+    ]
     first = frame[0]
     steps = np.diff(np.sort(first.to_numpy())) if table.is_numeric(0) else np.zeros(0)
     counting = len(steps) > 3 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3)
-    leading = [0] if frame.shape[1] > 1 and (0 in texts or counting or _is_key_name(table, 0)) else []
+    leading = (
+        [0] if frame.shape[1] > 1 and (0 in texts or counting or _is_key_name(table, 0)) else []
+    )
     candidates = [k for k in [*dated, *leading, *times, *texts] if not _repeats(table, k)]
     # A column that only numbers the rows gives way to one that dates them.
     if times and candidates[:1] == [0] and table.is_numeric(0) and frame[times[0]].is_unique:
         candidates = times
     keys = candidates[:1] or [k for k in [*dated, *times] if not texts or texts == [k]][:1]
-    values = [k for k in values if k not in [*keys, *leading, *times]] or [k for k in values if k not in keys]
+    values = [k for k in values if k not in [*keys, *leading, *times]] or [
+        k for k in values if k not in keys
+    ]
     if not keys and texts and (len(texts) > 1 or len(values) < 4 or times):
         raise InputError(
             f"The labels in {listing(table.names[k] for k in texts)} repeat, and the layout is not "

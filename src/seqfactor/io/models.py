@@ -25,7 +25,9 @@ _DOCUMENT = "model.json"
 def save(model: Any, path: str | PathLike[str]) -> None:
     """Write a fitted model to a file, whole or not at all, replacing any file of that name."""
     if not isinstance(model, Estimator):
-        raise InputError(f"save(model, path) takes a seqfactor model first, not {type(model).__name__}.")
+        raise InputError(
+            f"save(model, path) takes a seqfactor model first, not {type(model).__name__}."
+        )
     model._check_fitted()
     path, arrays = Path(path), list[Any]()
     check_free_file(path, force=True)
@@ -35,7 +37,10 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         "written_by": import_module("seqfactor").__version__,
         "model": _encode(model, arrays),
     }
-    with staged(path.parent, [path.name]) as scratch, zipfile.ZipFile(scratch / path.name, "w") as archive:
+    with (
+        staged(path.parent, [path.name]) as scratch,
+        zipfile.ZipFile(scratch / path.name, "w") as archive,
+    ):
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, indent=1))
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
@@ -113,7 +118,9 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             parts = {"parameters": value.get_params(deep=False), "fitted": value._fitted_state()}
             encoded = {part: dict(zip(d, each(*d.values()))) for part, d in parts.items()}
             return {"estimator": {"name": type(value).__name__, **encoded}}
-    raise InputError(f"A {type(value).__name__} cannot be saved. Use numbers, text or dates as labels.")
+    raise InputError(
+        f"A {type(value).__name__} cannot be saved. Use numbers, text or dates as labels."
+    )
 
 
 def _objects(*items: Any) -> Any:
@@ -130,7 +137,9 @@ _BUILDERS: dict[str, Any] = {
     "categories": lambda codes, categories, ordered, name: pd.CategoricalIndex(
         pd.Categorical.from_codes(codes, categories, ordered), name=name
     ),
-    "periods": lambda ordinals, freq, name: pd.PeriodIndex.from_ordinals(ordinals, freq=freq, name=name),
+    "periods": lambda ordinals, freq, name: pd.PeriodIndex.from_ordinals(
+        ordinals, freq=freq, name=name
+    ),
     "intervals": pd.IntervalIndex.from_arrays,
     "zoned": lambda index, zone: index.tz_localize("UTC").tz_convert(zone),
     "index": lambda values, name: pd.Index(values, name=name, tupleize_cols=False),

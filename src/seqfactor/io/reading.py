@@ -145,12 +145,16 @@ def _read_array(path: Path, options: Options) -> xr.DataArray:
     if (reader := ARRAY_READERS.get(path.suffix.lower())) is None:
         table = _read_table(path, options)
         layout = find_layout(table, options)
-        options.notes.append("wide" if layout.across else f"long, values in {table.names[layout.values[0]]!r}")
+        options.notes.append(
+            "wide" if layout.across else f"long, values in {table.names[layout.values[0]]!r}"
+        )
         return assemble(table, layout, options, partial(_mark_gaps, options=options))
     with _decoding(f"a {path.suffix} file"):
         array = reader(path, options)
     values = numeric(array)[0]
-    array = array.copy(data=_mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options))
+    array = array.copy(
+        data=_mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options)
+    )
     for name, index in array.indexes.items():
         if index.dtype.kind in "ifmM" and not index.is_monotonic_increasing:
             array = array.sortby(name)

@@ -1,9 +1,10 @@
 """Writing results so that a reader never meets half of one, and nothing is lost by accident."""
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,17 @@ def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def file_names(labels: Iterable[object]) -> list[str]:
+    """Distinct names that any file system takes, as close to the labels as can be."""
+    names: list[str] = []
+    for label in labels:
+        name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", str(label)).strip(". ")[:60] or "axis"
+        while name.casefold() in map(str.casefold, names):
+            name += "_"
+        names.append(name)
+    return names
+
+
 def _as_text(label: Any) -> Any:
     """Guard a label that a spreadsheet would run as a formula. `read` takes the guard off."""
     risky = isinstance(label, str) and label.lstrip().startswith(("=", "+", "-", "@"))
@@ -83,3 +95,13 @@ def _guarded(index: pd.Index) -> pd.Index:
 def write_table(table: pd.DataFrame, path: Any) -> None:
     """Write a table of numbers, with its labels, as CSV."""
     table.set_axis(_guarded(table.index)).set_axis(_guarded(table.columns), axis=1).to_csv(path)
+
+
+def write_array(array: Any, path: Any) -> None:
+    """Write a labelled table wide, or a tensor long, in the form that `read` takes."""
+    indexes = [array[name].to_index() for name in array.dims]
+    if array.ndim == 2:
+        write_table(pd.DataFrame(array.values, *indexes), path)
+    else:
+        cells = pd.MultiIndex.from_product(indexes)
+        write_table(pd.DataFrame({array.name or "value": array.values.ravel()}, cells), path)

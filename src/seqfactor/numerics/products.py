@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]

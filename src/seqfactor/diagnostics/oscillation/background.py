@@ -66,7 +66,9 @@ def fit_background(waves: Array, power: Array, freedom: Array, focus: float) -> 
     """
     x = np.log(waves / focus)
     knots = 0.4 * np.sinh(np.linspace(*np.arcsinh(x[[0, -1]] / 0.4), _KNOTS))
-    basis = (1 - np.abs(np.interp(x, knots, np.arange(_KNOTS))[:, None] - np.arange(_KNOTS))).clip(0)
+    basis = (1 - np.abs(np.interp(x, knots, np.arange(_KNOTS))[:, None] - np.arange(_KNOTS))).clip(
+        0
+    )
     gaps = np.diff(knots)
     bends = np.diff(np.diff(np.eye(_KNOTS), axis=0) / gaps[:, None], axis=0)
     bends /= np.sqrt((gaps[1:] + gaps[:-1]) / 2)[:, None]

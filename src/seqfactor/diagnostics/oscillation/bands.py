@@ -49,7 +49,9 @@ def best_band(spectrum: Spectrum) -> Peak | None:
     if best is None:
         return None
     around = spectrum.rows[round(best / 1.6) : round(best * 1.6)]
-    occupancy = _occupancy(around, 1 / np.mean(1 / freedom[round(best / 1.12) : round(best * 1.12)]))
+    occupancy = _occupancy(
+        around, 1 / np.mean(1 / freedom[round(best / 1.12) : round(best * 1.12)])
+    )
     local, ratio = chance(best, occupancy)
     if occupancy * best / 2 < 3:  # a burst of fewer than three cycles
         return None

@@ -68,4 +68,7 @@ class Grid:
 def fourier(targets: Array, waves: Array) -> Array:
     """The matrix from cosine coefficients at ``waves`` to Fourier coefficients at ``targets``."""
     turn = 1j ** (waves % 4)
-    return turn * np.sinc((waves - targets[:, None]) / 2) + np.sinc((waves + targets[:, None]) / 2) / turn
+    return (
+        turn * np.sinc((waves - targets[:, None]) / 2)
+        + np.sinc((waves + targets[:, None]) / 2) / turn
+    )

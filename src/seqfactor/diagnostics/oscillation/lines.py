@@ -88,7 +88,9 @@ def _fit_line(spectrum: Spectrum, near: float, balanced: bool) -> _Line:
         level, ranking = background.level, np.argsort(np.abs(waves - wave))
 
         white *= root / np.sqrt(np.maximum(level, power / 4))[:, None]
-        scatter = scatters.from_correlation(white[ranking[:24]][left[ranking[:24]] > 0.5], rows.shape[1])
+        scatter = scatters.from_correlation(
+            white[ranking[:24]][left[ranking[:24]] > 0.5], rows.shape[1]
+        )
         assumed = scatter.second
         scatter = scatter.inflated(scatters.excess(power, level, left, freedom, ranking))
         if assumed < 1:
@@ -133,7 +135,9 @@ def line_near(spectrum: Spectrum, near: float, balanced: bool) -> Peak:
 
     def chances(factor: float) -> tuple[float, float]:
         """Against ``factor`` times the background: at this frequency, and at any."""
-        here, crossings = line.scatter.tail(heights - np.log(factor), np.sqrt(variances + _MISFIT**2))
+        here, crossings = line.scatter.tail(
+            heights - np.log(factor), np.sqrt(variances + _MISFIT**2)
+        )
         return float(weights @ here), float(weights @ (here + cycles_searched * crossings))
 
     # Under the null, power never rises with frequency. A peak must rise above what lies just
@@ -149,4 +153,6 @@ def line_near(spectrum: Spectrum, near: float, balanced: bool) -> Peak:
     ratio = float(np.exp(line.log_power - weights @ means))
     signal = max(2 * (ratio - 1) / second, 1.0)
     margin = 4.5 * np.sqrt(3 / np.pi**2 / signal * (1 + 2 / second / signal))
-    return Peak(wave, max(wave - margin, wave / 2), wave + margin, chance, max(local, no_rise), ratio)
+    return Peak(
+        wave, max(wave - margin, wave / 2), wave + margin, chance, max(local, no_rise), ratio
+    )

@@ -38,7 +38,9 @@ class Scatter:
         shape = self.second**3 / self.third**2
         z = ((ratios - 1) * self.second / self.third + shape).clip(1e-12)
         high = np.maximum(z, shape)
-        crossings = np.sqrt(np.pi / 3) * np.exp((shape - 0.5) * np.log(high) - high - gammaln(shape))
+        crossings = np.sqrt(np.pi / 3) * np.exp(
+            (shape - 0.5) * np.log(high) - high - gammaln(shape)
+        )
         return gammaincc(shape, z) @ _NORMAL_WEIGHTS, crossings @ _NORMAL_WEIGHTS
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from seqfactor.core.errors import InputError
 from seqfactor.core.factor_model import factors_like
 from seqfactor.core.labels import Labels, component_names
-from seqfactor.core.ordering import arrangement
+from seqfactor.core.ordering import Coordinates, arrangement, is_geometric
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, merge_ties
@@ -31,7 +31,8 @@ class Oscillations:
     table: pd.DataFrame
     unit: str
     spectrum: pd.DataFrame | None = None  # pooled power and its background, by period
-    periods: tuple[float, ...] = ()  # every rhythm of the data, carried by a component or not
+    periods: tuple[float, ...] = ()  # every rhythm of the data
+    missed: tuple[float, ...] = ()  # those of some size that no component carries
 
 
 def oscillation_test(
@@ -99,6 +100,8 @@ def examine(
     largest = check_finite(values, labels)
     rows = unfold(values, axis)
     place = arrangement(rows, labels, axis)
+    if is_geometric(place.values):
+        place = Coordinates(np.log10(place.values), f"log10 {place.unit}".strip())
     observed = ~np.isnan(rows).all(axis=1)
     times, rows = merge_ties(place.values[observed], rows[observed] / np.float64(largest or 1))
     rows = _varying(times, rows)
@@ -133,11 +136,13 @@ def examine(
     periods = pd.Index(2 * grid.duration / np.arange(1, len(times)), name="period")
     spectrum = np.column_stack([found.power, found.level])[1 : len(times)] / found.power.sum()
     real = [p for p in found.peaks if p.chance <= alpha and p.wave >= 2 * ENOUGH_CYCLES]
+    sizeable = [p for p in real if p.ratio * found.level[round(p.wave)] > 0.01 * found.power.sum()]
     return Oscillations(
         _table(judge(shapes, found.peaks, alpha), shares, place.unit),
         place.unit,
         pd.DataFrame(spectrum, periods, ["power", "background"]),
         tuple(grid.period(peak.wave) for peak in real),
+        tuple(grid.period(peak.wave) for peak in sizeable if not shapes.shares(peak).any()),
     )
 
 

@@ -1,0 +1,5 @@
+"""`python -m seqfactor`."""
+
+from seqfactor.cli import main
+
+main()

@@ -1,0 +1,79 @@
+"""The result of an analysis, as a report needs it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from seqfactor.core.ordering import coordinates
+from seqfactor.diagnostics.oscillation.table import Oscillations
+from seqfactor.numerics.products import Array
+from seqfactor.report.findings import findings
+
+
+@dataclass(frozen=True)
+class Order:
+    """An ordered axis, what it is ordered by, and where each of its labels lies."""
+
+    axis: int
+    name: Any
+    positions: pd.Index
+
+    @property
+    def coordinates(self) -> Array:
+        found = coordinates(self.positions, self.name)
+        return np.arange(len(self.positions), dtype=float) if found is None else found.values
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    title: str
+    command: str
+    data: xr.DataArray
+    prepared: xr.DataArray  # after any logarithm, centring or scaling: what the model was fitted to
+    residuals: xr.DataArray
+    completed: xr.DataArray | None
+    order: Order | None
+    model: Any
+    components: pd.DataFrame
+    oscillations: Oscillations | None
+    rank_table: pd.DataFrame | None
+    colours: pd.Series | None
+    choices: dict[str, str]
+
+    @property
+    def rank(self) -> int:
+        return len(self.components)
+
+    @property
+    def explained(self) -> float:
+        """The share explained: of the variance for PCA, else of the sum of squares."""
+        return float(self.components["share"].sum())
+
+    @property
+    def findings(self) -> list[str]:
+        """What was found, in plain sentences."""
+        return findings(self)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The result as plain values, as written to summary.json."""
+        table = self.components.astype(object).where(self.components.notna(), None)
+        return {
+            "shape": {str(name): length for name, length in self.data.sizes.items()},
+            "order": None if self.order is None else str(self.order.name),
+            "missing": float(np.isnan(self.data.values).mean()),
+            "model": type(self.model).__name__,
+            "rank": self.rank,
+            "explained": self.explained,
+            "components": table.to_dict("records"),
+            "period_unit": None if self.oscillations is None else self.oscillations.unit,
+            "findings": self.findings,
+            "choices": self.choices,
+            "command": self.command,
+        }
+
+    def __repr__(self) -> str:
+        return "\n".join(self.findings)

@@ -1,0 +1,1 @@
+"""Whole jobs: choose a method, fit it, check it, and return a result."""

@@ -1,0 +1,176 @@
+"""The choices that `analyze` makes before it fits, each with its reason."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from seqfactor.core.errors import InputError, listing
+from seqfactor.core.labels import Labels, strip
+from seqfactor.core.ordering import IDENTIFIER_NAME, TIME_NAME, as_dates, coordinates, likeness
+from seqfactor.core.preparation import Step
+from seqfactor.io.cells import to_labels, value_order
+from seqfactor.io.options import Options
+from seqfactor.methods.lowrank.cp import CP
+from seqfactor.methods.lowrank.nmf import NMF
+from seqfactor.methods.lowrank.pca import PCA
+from seqfactor.numerics.products import Array, unfold
+from seqfactor.report.result import Order
+from seqfactor.workflows.metadata import attributes
+
+
+def choose_order(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, Order | None, str]:
+    """The data sorted along their ordered axis, that axis if there is one, and the reason."""
+    values, labels = strip(data)
+    known = attributes(data)
+    if order not in labels.names:
+        if order is None or order == "none":
+            return data, None, "None, as asked. Components are not tested for oscillation."
+        if order in known:
+            return _order_by_attribute(data, known[order])
+        if isinstance(order, str) and order != "auto":
+            folded = {str(name).casefold(): name for name in labels.names}
+            order = int(order) if order.isdigit() else folded.get(order.casefold(), order)
+        if isinstance(order, str) and order not in ("auto", *labels.names):
+            raise InputError(
+                f"There is no axis or metadata column {order!r} to order by. The choices are "
+                f"{listing([*labels.names, *known], 15)}."
+            )
+    axis, reason = (
+        _infer_order(values, labels)
+        if order == "auto"
+        else (labels.axis(order, "order"), "as asked")
+    )
+    if axis is None:
+        return (
+            data,
+            None,
+            (
+                "None: no axis holds dates, or numbers whose neighbours are alike. Components are not "
+                "tested for oscillation; name an axis with --order to test them."
+            ),
+        )
+    name, index = labels.names[axis], labels.index(axis)
+    if (ranking := value_order(index)) is None or IDENTIFIER_NAME.fullmatch(str(name)):
+        seen = data.attrs.get("file_order", {}).get(name, [])
+        listed = set(seen) == set(index)
+        ranking = index.get_indexer(seen) if listed else np.arange(len(index))
+        reason += ", in the order that its labels were given"
+        positions = pd.RangeIndex(len(index))
+    else:
+        positions = index[ranking]
+    if (np.diff(ranking) != 1).any():
+        data = data.isel({name: ranking})
+    return data, Order(axis, name, positions), f"{name}, {reason}."
+
+
+def _order_by_attribute(
+    data: xr.DataArray, attribute: pd.Series
+) -> tuple[xr.DataArray, Order, str]:
+    name, present = attribute.index.name, np.flatnonzero(attribute.notna())
+    positions = to_labels(pd.Index(attribute.iloc[present].to_numpy()), Options()).rename(
+        attribute.name
+    )
+    if len(present) < 2 or coordinates(positions, None) is None:
+        raise InputError(
+            f"The metadata column {attribute.name!r} must hold numbers or dates to order by, and "
+            f"holds {listing(attribute.unique())}."
+        )
+    ranking = value_order(positions)
+    reason = f"{name}, sorted by {attribute.name}, as asked."
+    if len(present) < len(attribute):
+        reason += f" Left out for lack of a value: {listing(attribute.index[attribute.isna()])}."
+    order = Order(data.dims.index(name), str(attribute.name), positions[ranking])
+    return data.isel({name: present[ranking]}), order, reason
+
+
+def _infer_order(values: Array, labels: Labels) -> tuple[int | None, str]:
+    numeric = {}
+    for axis, name in enumerate(labels.names):
+        if as_dates(labels.index(axis)) is not None and labels.shape[axis] > 2:
+            return axis, "because it holds dates"
+        found = coordinates(labels.index(axis), name)
+        if (
+            found is not None
+            and labels.shape[axis] > 2
+            and not IDENTIFIER_NAME.fullmatch(str(name))
+        ):
+            numeric[axis] = likeness(unfold(values, axis)[np.argsort(found.values)])
+    times = [axis for axis in numeric if TIME_NAME.fullmatch(str(labels.names[axis]))]
+    alike = [axis for axis, (mean, error) in numeric.items() if mean > max(0.2, 3 * error)]
+    if not times and not alike:
+        return None, ""
+    axis = max(times or alike, key=lambda axis: numeric[axis][0] / numeric[axis][1])
+    evidence = f"neighbours along it correlate at {min(numeric[axis][0], 1):.2f}"
+    return axis, f"because it is a time axis ({evidence})" if times else f"because {evidence}"
+
+
+def asked(option: Any) -> bool:
+    """Whether an option that may be axis 0 was given."""
+    return option is not None and option is not False
+
+
+def choose_steps(
+    labels: Labels, sample_axis: int, log: bool, clr: Any, center: Any, scale: Any
+) -> list[Step]:
+    """The preparation that was asked for. For a table, True means the usual axis."""
+
+    def axis(given: Any, name: str, usual: int) -> int:
+        if given is True and len(labels.shape) > 2:
+            raise InputError(f"For a tensor, {name} needs an axis: one of {listing(labels.names)}.")
+        if isinstance(given, str) and given.isdigit() and given not in labels.names:
+            given = int(given)
+        return usual if given is True else labels.axis(given, name)
+
+    steps: list[Step] = [("log", None, None)] if log or asked(clr) else []
+    variables = 1 - sample_axis
+    for step, name, given, usual in [
+        ("center", "clr", clr, variables),
+        ("center", "center", center, sample_axis),
+        ("scale", "scale", scale, variables),
+    ]:
+        if asked(given):
+            steps.append((step, axis(given, name, usual), None))
+    return steps
+
+
+def describe_steps(steps: list[Step], labels: Labels, clr: bool) -> str:
+    words = []
+    for name, axis, constant in steps:
+        if axis is None:
+            words.append(
+                f"logarithm of the value plus {constant:g}, as there are zeros"
+                if constant
+                else "logarithm"
+            )
+        elif name == "center":
+            ratio = " (a centred log-ratio)" if clr and len(words) == 1 else ""
+            words.append(f"centred across {labels.names[axis]}{ratio}")
+        else:
+            words.append(f"each {labels.names[axis]} scaled to unit standard deviation")
+    if not words:
+        return "None was asked for: the values are used as they are."
+    return f"As asked: {'; '.join(words)}."
+
+
+def choose_model(values: Array, kind: str, **axes: Any) -> tuple[Any, str]:
+    """An unfitted estimator, and the reason for it."""
+    negative = np.nansum(np.minimum(values, 0.0) ** 2) / np.nansum(values.astype(float) ** 2)
+    if kind == "cp" or (kind == "auto" and values.ndim > 2):
+        why = f"the data have {values.ndim} axes" if kind == "auto" else "it was asked for"
+        if negative > 1e-3:
+            return CP(**axes), f"CP, because {why}; with free signs, as some values are negative."
+        signs = (
+            "no value is negative" if negative == 0 else "the negative values are only faint noise"
+        )
+        return CP(nonnegative=True, **axes), f"Non-negative CP, because {why} and {signs}."
+    if kind in ("pca", "nmf"):
+        return {"pca": PCA, "nmf": NMF}[kind](**axes), f"{kind.upper()}, as asked."
+    if kind != "auto":
+        raise InputError(f"model={kind!r} is not valid: give auto, pca, nmf or cp.")
+    if min(values.shape) == 1:
+        return PCA(**axes), "PCA of one series: its only component is the series, less its mean."
+    if negative == 0:
+        return NMF(**axes), "NMF, because the data are a table and no value is negative."
+    return PCA(**axes), "PCA, because the data are a table with negative values."
