@@ -110,7 +110,7 @@ def demo(
     """Analyse the built-in examples."""
     examples: list[tuple[str, str, dict[str, Any]]] = [
         ("il2", "il2_response_long.csv", {"order": "dose_nM"}),
-        ("macro", "macrodata.csv", {"scale": "column"}),
+        ("macro", "macrodata.csv", {"scale": "column", "rank": 5}),
     ]
     for name, file, settings in examples:
         _analyze(["demo"], seqfactor.datasets.FILES / file, out / name, force, **settings)

@@ -1,4 +1,4 @@
-"""The errors and warnings that seqfactor raises on purpose."""
+"""The errors and warnings that seqfactor raises on purpose, and the wording of messages."""
 
 import sys
 import warnings
@@ -33,6 +33,12 @@ def listing(items: Iterable[object], most: int = 5) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """``1 row`` or ``2,000 rows``."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """A share that is not rounded to all or nothing."""
+    digits = 2 if share < 0.001 or share > 0.995 else 1 if share < 0.1 else 0
+    return f"{share:.{digits}%}"
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:

@@ -10,7 +10,8 @@ from seqfactor.core.errors import warn
 from seqfactor.core.labels import Labels
 from seqfactor.numerics.products import Array
 
-_PLAIN_UNITS = ("", "days", "steps", "h", "min", "s", "ms", "d", "nm")
+_UNIT = re.compile(r"(?:.*[ _(\[])?(h|hr|min|s|sec|ms|d|nm|[cmkuµ]?m|[nuµm]M|Hz)[)\]]?")
+_SPAN = re.compile(r"(?:.*[ _(])?(year|month|week|day|hour|minute|second|step)s?\)?", re.IGNORECASE)
 NUMBERED = r"^(\D*?)(-?\d+(?:\.\d+)?)(\D*)$"
 
 
@@ -43,9 +44,12 @@ def is_geometric(values: Array) -> bool:
 
 
 def quantity(value: float, unit: str) -> str:
-    """A length along an axis, in words: ``365 days``, ``23.8 h`` or ``11 (in year)``."""
-    number = f"{float(f'{value:.3g}'):,g}"
-    return f"{number} {unit}".strip() if unit in _PLAIN_UNITS else f"{number} (in {unit})"
+    """A length along the axis called ``unit``, in words: ``365 days``, or ``23.8 h`` for time_h."""
+    if span := _SPAN.fullmatch(unit):
+        unit = span[1].lower() + "s"
+    elif unit:
+        unit = short[1] if (short := _UNIT.fullmatch(unit)) else f"{unit} units"
+    return f"{float(f'{value:.3g}'):,g} {unit}".strip()
 
 
 def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:

@@ -23,11 +23,11 @@ def _mean(values: Array, axes: Any) -> Array:
 
 
 def _pseudocount(values: Array) -> float:
-    """What to add before a logarithm: nothing without zeros, 1 for counts, else half the least."""
+    """What to add to zeros: 1 for counts and other large values, else half the least value."""
     positive = values[values > 0]
     if not (values == 0).any() or positive.size == 0:
         return float(positive.size == 0)
-    return 1.0 if not (positive % 1).any() else float(positive.min() / 2)
+    return 1.0 if positive.max() >= 100 or not (positive % 1).any() else float(positive.min() / 2)
 
 
 def prepare(

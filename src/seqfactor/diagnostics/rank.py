@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqfactor.core.errors import InputError, counted
+from seqfactor.core.errors import InputError
 from seqfactor.core.factor_model import FactorModel
 from seqfactor.core.labels import Labels
-from seqfactor.core.ordering import arrangement
+from seqfactor.core.ordering import arrangement, likeness
 from seqfactor.core.parameters import POSITIVE_INT, Seed, generator
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import check_finite, numeric
@@ -21,20 +21,27 @@ from seqfactor.diagnostics.stability import (
     restart_stability,
     split_half_stability,
 )
-from seqfactor.numerics.holdout import make_folds
+from seqfactor.numerics.holdout import Folds, make_folds
 from seqfactor.numerics.products import Array, unfold
+from seqfactor.numerics.svd import rough_basis
 
 _N_FOLDS = 5
+_UNPREDICTED = 0.97  # a relative error that is no better than predicting zero
 _FAINT = 1e-3  # of the variance
 
 
 @dataclass(frozen=True)
 class RankChoice:
-    """The chosen ``rank``, the ``reason`` in words, and the evidence for each rank in ``table``."""
+    """The chosen ``rank``, the ``reason`` in words, and the evidence for each rank in ``table``.
+
+    ``model`` is the best fit of that rank, and ``stability`` its components' match across starts.
+    """
 
     rank: int
     reason: str
     table: pd.DataFrame = field(repr=False)
+    model: Any = field(repr=False)
+    stability: Array = field(repr=False)
 
 
 def select_rank(
@@ -50,7 +57,7 @@ def select_rank(
     The choice is the smallest stable rank whose held-out error is within one standard error of
     the best stable rank's. Cells are held out in whole fibres along the ordered axis (in long
     runs for a table), because scattered cells share noise with their neighbours and so favour
-    too high a rank.
+    too high a rank. If neighbours are hardly alike, short runs are enough.
 
     Parameters
     ----------
@@ -68,10 +75,10 @@ def select_rank(
     Returns
     -------
     RankChoice
-        With ``rank``, ``reason`` and ``table``. The table has a row per rank: ``heldout_error``
-        and its ``standard_error``; ``error`` on all the data; the worst component's
-        ``stability`` across starts and its ``split_half`` match with fits to either half of the cells;
-        ``core_consistency``; ``degeneracy``; and whether the rank is ``stable``.
+        With ``rank``, ``reason``, the fitted ``model`` and ``table``. The table has a row per
+        rank: ``heldout_error`` and its ``standard_error``; ``error`` on all the data; the worst
+        component's ``stability`` across starts, and its ``split_half`` match with fits to half
+        of the data; ``core_consistency``; ``degeneracy``; and whether the rank is ``stable``.
 
     Examples
     --------
@@ -85,25 +92,41 @@ def select_rank(
     if getattr(estimator, "fixed", None):
         raise InputError("Fixed axes have a fixed rank. Give select_rank a model without fixed=.")
     values, labels = numeric(X)
-    check_finite(values, labels)
+    unit = check_finite(values, labels) or 1.0
     candidates = _candidates(ranks, values.shape)
     if patience is not None:
         POSITIVE_INT.check("patience", patience)
     rng = generator(random_state)
     axis = None if order is None else labels.axis(order, "order")
-    trial = _Trial(estimator, values, labels, axis, rng)
+    trial = _Trial(estimator, values, labels, unit, rng)
 
-    rows: dict[int, dict[str, Any]] = {}
-    losses: dict[int, Array] = {}
-    with Progress("Choosing the rank", len(candidates)) as progress:
-        for rank in candidates:
-            rows[rank], losses[rank] = trial.evaluate(rank)
-            table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("rank")
-            choice = _choose(table, losses, trial.folds.kind)
-            progress.advance()
-            if patience and sum(tried > choice.rank for tried in rows) >= patience:
-                break
+    for held_out, runs in _holdouts(values / np.float64(unit), labels, axis, rng):
+        folds = make_folds(values.shape, axis or 0, runs, _N_FOLDS, rng)
+        choice = trial.run(candidates, folds, held_out, patience)
+        if choice.table.at[choice.rank, "heldout_error"] < _UNPREDICTED:
+            break
     return choice
+
+
+def _holdouts(
+    values: Array, labels: Labels, order: int | None, rng: np.random.Generator
+) -> list[tuple[str, Array]]:
+    """What to hold out, as each position's run. A second choice serves if the first says nothing."""
+    if order is None:
+        return [("cells", np.arange(len(values)))]
+    rows = unfold(values, order)
+    ranking = np.argsort(arrangement(rows, labels, order).values, kind="stable")
+    steps, rows = np.argsort(ranking), rows[ranking]
+    # A rough signal can hide smooth noise, so look under the leading components too.
+    seen = ~np.isnan(rows)
+    centred = np.where(seen, rows - np.nansum(rows, axis=0) / seen.sum(axis=0).clip(1), 0.0)
+    basis = rough_basis(centred, max(1, min(8, min(rows.shape) // 4)), rng)
+    under = np.where(seen, centred - basis.T @ (basis @ centred), np.nan)
+    if len(steps) >= 4 * _N_FOLDS and max(likeness(rows)[0], likeness(under)[0]) < 0.25:
+        return [("short runs", steps // 3)]
+    runs = ("long runs", steps * min(_N_FOLDS, len(steps)) // len(steps))
+    spare_fibres = sum(length > 1 for length in values.shape) > 2 and rows.shape[1] >= 30
+    return [("fibres", 0 * steps), runs] if spare_fibres else [runs]
 
 
 def _candidates(ranks: Iterable[int], shape: tuple[int, ...]) -> list[int]:
@@ -118,88 +141,103 @@ def _candidates(ranks: Iterable[int], shape: tuple[int, ...]) -> list[int]:
     return [int(rank) for rank in wanted if rank <= limit]
 
 
+@dataclass
 class _Trial:
-    """The fits that judge each rank in turn. Held-out fits also try the last rank's as a start."""
+    """The fits that judge each rank in turn."""
 
-    def __init__(
-        self,
-        estimator: Any,
-        values: Array,
-        labels: Labels,
-        order: int | None,
-        rng: np.random.Generator,
-    ) -> None:
-        if order is not None:
-            times = arrangement(unfold(values, order), labels, order).values
-            if (np.diff(times) < 0).any():
-                ranking = np.argsort(times, kind="stable")
-                values = values.take(ranking, order)
-                labels = labels.along(order, len(times), labels.index(order)[ranking])
-        self.estimator, self.labels, self.order, self.rng = estimator, labels, order, rng
-        self.values = values / np.float64(np.nanmax(np.abs(values)) or 1)
-        self.last_loss, self.variation = 1.0, np.nanvar(self.values) / np.nanmean(self.values**2)
-        self.folds = make_folds(values.shape, order, _N_FOLDS, rng)
+    estimator: Any
+    values: Array
+    labels: Labels
+    unit: float
+    rng: np.random.Generator
+    fits: dict[int, tuple[Any, Array]] = field(default_factory=dict)
+    rows: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.X, scaled = self.labels.attach(self.values), self.values / np.float64(self.unit)
+        self.variation = np.nanvar(scaled) / (np.nanmean(scaled**2) or 1.0)
+
+    def run(
+        self, ranks: list[int], folds: Folds, held_out: str, patience: int | None
+    ) -> RankChoice:
         # One fold of a large array already holds out plenty.
-        self.fits: list[Any] = [None] * int(np.clip(round(6e5 / values.size), 1, _N_FOLDS))
+        previous: list[Any] = [None] * int(np.clip(round(6e5 / self.values.size), 1, _N_FOLDS))
+        rows, losses = {}, {}
+        with Progress("Choosing the rank", len(ranks)) as progress:
+            for rank in ranks:
+                whole = self._whole(rank)
+                losses[rank] = self._losses(
+                    rank, folds, previous, 2.0 if held_out == "fibres" else 1.0
+                )
+                error = np.sqrt(losses[rank].sum())
+                spread = _standard_error(losses[rank]) / (2 * error or 1.0)
+                rows[rank] = {"heldout_error": error, "standard_error": spread, **whole}
+                table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("rank")
+                chosen, reason = _choose(table, losses, held_out)
+                progress.advance()
+                if patience and sum(tried > chosen for tried in rows) >= patience:
+                    break
+        return RankChoice(chosen, reason, table, *self.fits[chosen])
 
-    def _held_out(self, fold: int, X: Any, rank: int) -> Any:
-        previous, hidden = self.fits[fold], self.folds.fold == fold
-        starts = ["svd", previous] if previous and self.estimator.identifiable else ["svd"]
-        ridge = 2.0 if self.folds.kind == "fibres" else 1.0
-        fits = [
-            refit_without(
-                self.estimator, X, hidden, self.rng, ridge, n_components=rank, init=init, n_init=1
-            )
-            for init in starts
-        ]
-        self.fits[fold] = min(fits, key=lambda fit: fit.error_)
-        return self.fits[fold].reconstruct()
-
-    def evaluate(self, rank: int) -> tuple[dict[str, Any], Array]:
-        """The table's row, and each held-out piece's share of the relative squared error."""
-        X = self.labels.attach(self.values)
-        best, stability = restart_stability(
-            self.estimator, X, self.rng, n_components=rank, max_iter=500
+    def _whole(self, rank: int) -> dict[str, Any]:
+        """The evidence from fits to all of the data."""
+        if rank in self.rows:
+            return self.rows[rank]
+        before = min((row["error"] ** 2 for row in self.rows.values()), default=1.0)
+        best, stability = self.fits[rank] = restart_stability(
+            self.estimator, self.X, self.rng, n_components=rank, max_iter=500
         )
-        residuals = np.full(self.values.shape, np.nan)
-        for fold in range(len(self.fits)):
-            predicted = np.asarray(self._held_out(fold, X, rank))
-            np.copyto(residuals, self.values - predicted, where=self.folds.fold == fold)
-        held = ~np.isnan(residuals)
-        total = np.sum(self.values**2, where=held) or 1.0
-        pieces = np.broadcast_to(self.folds.piece, held.shape)
-        losses = np.bincount(pieces[held], residuals[held] ** 2) / total
-        losses = losses[np.bincount(pieces[held]) > 0]
-
-        error, degeneracy = np.sqrt(losses.sum()), degeneracy_score(best)
-        tensor = self.values.ndim > 2
-        row = {
-            "heldout_error": error,
-            "standard_error": _standard_error(losses) / (2 * error or 1.0),
+        tensor, degeneracy = self.values.ndim > 2, degeneracy_score(best)
+        consistency = core_consistency(best, self.X) if tensor else np.nan
+        # Scatter and other faint artefacts are reproducible, but do not have CP's structure.
+        faint = before - best.error_**2 < min(_FAINT * self.variation, before / 2)
+        spurious = tensor and (degeneracy < -0.85 or (faint and not consistency >= 90))
+        self.rows[rank] = {
             "error": best.error_,
             "stability": stability.min(),
-            "split_half": split_half_stability(best, X, self.order, self.rng).min(),
-            "core_consistency": core_consistency(best, self.values) if tensor else np.nan,
+            "split_half": split_half_stability(best, self.X, self.rng).min(),
+            "core_consistency": consistency,
             "degeneracy": degeneracy,
+            "stable": bool(stability.min() >= STABLE and not spurious),
         }
-        # Scatter and other faint artefacts are reproducible, but do not have CP's structure.
-        before, self.last_loss = self.last_loss, best.error_**2
-        faint = before - self.last_loss < min(_FAINT * self.variation, before / 2)
-        spurious = tensor and (degeneracy < -0.85 or (faint and not row["core_consistency"] >= 90))
-        row["stable"] = bool(stability.min() >= STABLE and not spurious)
-        return row, losses
+        return self.rows[rank]
+
+    def _losses(self, rank: int, folds: Folds, previous: list[Any], shrinkage: float) -> Array:
+        """Each held-out piece's share of the relative squared error.
+
+        A fold is fitted afresh and from its ``previous`` rank's fit, which is then replaced.
+        """
+        residuals = np.full(self.values.shape, np.nan)
+        for fold, last in enumerate(previous):
+            hidden, changes = folds.fold == fold, {"n_components": rank, "shrinkage": shrinkage}
+            starts = ["svd", last] if last and self.estimator.identifiable else ["svd"]
+            fits = [
+                refit_without(self.estimator, self.X, hidden, self.rng, init=init, **changes)
+                for init in starts
+            ]
+            previous[fold] = best = min(
+                filter(None, fits), key=lambda fit: fit.error_, default=None
+            )
+            predicted = np.asarray(best.reconstruct()) if best else 0.0
+            np.copyto(residuals, (self.values - predicted) / self.unit, where=hidden)
+        held = ~np.isnan(residuals)
+        pieces = np.broadcast_to(folds.piece, held.shape)[held]
+        total = np.sum((self.values[held] / self.unit) ** 2) or 1.0
+        return (
+            np.bincount(pieces, residuals[held] ** 2, 1)[np.bincount(pieces, minlength=1) > 0]
+            / total
+        )
 
 
 def _standard_error(losses: Array) -> float:
     """The standard error of the sum of independent pieces."""
-    return float(losses.std() * np.sqrt(len(losses)))
+    return float(np.linalg.norm(losses - losses.sum() / max(len(losses), 1)))
 
 
-def _choose(table: pd.DataFrame, losses: dict[int, Array], held_out: str) -> RankChoice:
-    stable = table[table["stable"]]
+def _choose(table: pd.DataFrame, losses: dict[int, Array], held_out: str) -> tuple[int, str]:
+    stable, errors = table[table["stable"]], table["heldout_error"]
     if stable.empty:
-        rank = int(table.index[0])
-        return RankChoice(rank, f"No rank is stable; {rank} is the smallest tried.", table)
+        return int(table.index[0]), f"No rank is stable; {table.index[0]} is the smallest tried."
     best = int(stable["heldout_error"].idxmin())
     # The same pieces are held out at every rank, so the difference has its own, smaller error.
     rank = next(
@@ -207,16 +245,18 @@ def _choose(table: pd.DataFrame, losses: dict[int, Array], held_out: str) -> Ran
         for rank in stable.index
         if (loss := losses[rank] - losses[best]).sum() <= _standard_error(loss) + 1e-12
     )
-    reason = f"Rank {rank} predicts held-out {held_out} best"
-    if rank != best:
-        reason = f"Rank {rank} predicts held-out {held_out} as well as the best, rank {best}"
-    reason += f" (relative error {table.at[rank, 'heldout_error']:.3g})."
-    better = table.index[table["heldout_error"] < table.at[best, "heldout_error"]]
-    if len(better):
+    if errors[rank] >= _UNPREDICTED:
+        return rank, (
+            f"No rank clearly predicts held-out {held_out}, so the components of rank {rank} describe "
+            "these data, and may not hold for others."
+        )
+    how = "best" if rank == best else f"as well as rank {best}, the best"
+    reason = f"Rank {rank} predicts held-out {held_out} {how} (relative error {errors[rank]:.3g})."
+    if (errors < errors[best]).any():
         reason += (
-            f" {counted(len(better), 'other rank')} had a lower error, with components that change"
-            " from start to start, cancel each other, or are faint and do not fit the model."
+            " The ranks with a lower error have components that change from start to start, "
+            "cancel each other, or are faint and do not fit the model."
         )
     elif rank == table.index[-1] and len(table) > 1:
         reason += " It is the largest rank tried, so the data may hold more."
-    return RankChoice(rank, reason, table)
+    return rank, reason

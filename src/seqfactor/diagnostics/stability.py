@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from seqfactor.core.errors import SeqfactorWarning
+from seqfactor.core.errors import InputError, SeqfactorWarning
 from seqfactor.core.labels import strip
-from seqfactor.diagnostics.scores import best_matches
+from seqfactor.diagnostics.scores import best_matches, component_shares
 from seqfactor.numerics.components import congruence
 from seqfactor.numerics.holdout import make_folds
 from seqfactor.numerics.products import Array
 
 STABLE = 0.9
-N_STARTS = 5
+N_STARTS = 6
 
 
 def refit(estimator: Any, X: Any, rng: np.random.Generator, **changes: Any) -> Any:
     """Fit a copy with a new seed and with those of ``changes`` that it has, without warnings."""
     own = estimator.get_params(deep=False)
-    changes = {"random_state": int(rng.integers(2**31)), **changes}
+    changes = {"random_state": int(rng.integers(2**31)), "n_init": 1, **changes}
     copy = clone(estimator).set_params(**{k: v for k, v in changes.items() if k in own})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SeqfactorWarning)
@@ -28,27 +28,18 @@ def refit(estimator: Any, X: Any, rng: np.random.Generator, **changes: Any) -> A
 
 
 def refit_without(
-    estimator: Any,
-    X: Any,
-    hidden: Array,
-    rng: np.random.Generator,
-    shrinkage: float,
-    **changes: Any,
-) -> Any:
-    """Fit a copy with some cells hidden.
+    estimator: Any, X: Any, hidden: Array, rng: np.random.Generator, **changes: Any
+) -> Any | None:
+    """Fit a copy with some cells hidden; None if what is left is constant or empty.
 
     The ridge is firm, because a spare component would run away inside long hidden pieces.
     """
     values, labels = strip(X)
     rest = labels.attach(np.where(hidden, np.nan, values))
-    return refit(estimator, rest, rng, tol=1e-4, max_iter=500, shrinkage=shrinkage, **changes)
-
-
-def split_half_stability(model: Any, X: Any, order: int | None, rng: np.random.Generator) -> Array:
-    """How well each component of a fitted model comes back from either half of the cells."""
-    halves = make_folds(model.labels_.shape, order, 2, rng).fold
-    fits = [refit_without(model, X, halves == half, rng, 1.0, init=model) for half in (0, 1)]
-    return np.minimum(*(agreement(model, fit) for fit in fits))
+    try:
+        return refit(estimator, rest, rng, tol=1e-4, max_iter=300, **{"shrinkage": 1.0} | changes)
+    except InputError:
+        return None
 
 
 def restart_stability(
@@ -56,24 +47,45 @@ def restart_stability(
 ) -> tuple[Any, Array]:
     """The best of several independent fits, and how well its rivals reproduce each component."""
     starts = ["svd"] + ["random"] * (N_STARTS - 1) * estimator.identifiable
-    fits = [refit(estimator, X, rng, init=init, n_init=1, **changes) for init in starts]
+    fits = [refit(estimator, X, rng, init=init, **changes) for init in starts]
     if len(fits) == 1:
         return fits[0], np.ones(fits[0].n_components_)
     # The first start depends least on the seed, so it wins ties.
     best, second, *rest = sorted(fits, key=lambda fit: fit.error_ * (1 - 1e-5 * (fit is fits[0])))
-    # A fit that is far worse has only lost its way, which says nothing about the components.
-    rivals = [second, *(fit for fit in rest if fit.error_ <= 1.01 * best.error_ + 1e-8)]
-    return best, np.mean([agreement(best, rival) for rival in rivals], axis=0)
+    # A fit that is a whole component worse has lost its way, and is no rival.
+    limit = best.error_**2 + component_shares(best).min() / 2
+    rivals = [second, *(fit for fit in rest if fit.error_**2 <= limit)]
+    ours = [factor.T for factor in best.factors_]
+    return best, np.median([_matches(ours, rival) for rival in rivals], axis=0)
 
 
-def agreement(model: Any, other: Any) -> Array:
-    """For each component of ``model``, how well ``other`` reproduces it, from 0 to 1.
+def _matches(factors: list[Array], other: Any) -> Array:
+    return best_matches(np.abs(congruence(factors, [factor.T for factor in other.factors_])))
 
-    Where only the components' span is determined, as in PCA, this is the cosine between the
-    component's loadings and the other model's span.
+
+def split_half_stability(model: Any, X: Any, rng: np.random.Generator) -> Array:
+    """How well each component of a fitted model comes back from the worse half of the data.
+
+    The halves are cells at random. Where only the components' span is determined, as in PCA,
+    they are alternate quarters of the table's longer axis, and the score is the cosine between
+    a component and the half's span along the other axis.
     """
-    if not model.identifiable:
-        axis = 1 - model.sample_axis_
-        return np.linalg.norm(other.factors_[axis].T @ model.factors_[axis], axis=0).clip(0, 1)
-    ours, theirs = ([factor.T for factor in m.factors_] for m in (model, other))
-    return best_matches(np.abs(congruence(ours, theirs)))
+    values = strip(X)[0]
+    scores = []
+    if model.identifiable:
+        halves = make_folds(values.shape, 0, np.arange(len(values)), 2, rng).fold
+        for half in (0, 1):
+            fit = refit_without(model, X, halves == half, rng, init=model)
+            ours = [factor.T for factor in model.factors_]
+            scores.append(_matches(ours, fit) if fit else np.zeros(model.n_components_))
+        return np.minimum(*scores)
+    long = int(np.argmax(values.shape))
+    halves = np.arange(values.shape[long]) * 4 // values.shape[long] % 2
+    for half in (0, 1):
+        part = values.compress(halves == half, long)
+        rank = min(model.n_components_, *part.shape)
+        axes = {"order": None, "sample_axis": model.sample_axis_}
+        fit = refit_without(model, part, np.array(False), rng, n_components=rank, **axes)
+        span = fit.factors_[1 - long] if fit else np.zeros((values.shape[1 - long], 1))
+        scores.append(np.linalg.norm(span.T @ model.factors_[1 - long], axis=0).clip(0, 1))
+    return np.minimum(*scores)

@@ -14,7 +14,37 @@ from seqfactor.io.options import Options
 from seqfactor.numerics.products import Array
 
 GAPS = frozenset(
-    ["", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "missing", "nd", "n.d.", "<na>", "nat", "-", "--", "---", "–", "—", "?", ".", "#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"]
+    [
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "nan",
+        "-nan",
+        "null",
+        "none",
+        "nil",
+        "missing",
+        "nd",
+        "n.d.",
+        "<na>",
+        "nat",
+        "-",
+        "--",
+        "---",
+        "–",
+        "—",
+        "?",
+        ".",
+        "#n/a",
+        "#na",
+        "#div/0!",
+        "#value!",
+        "#num!",
+        "#ref!",
+        "#name?",
+        "#null!",
+    ]
 )
 _NUMBER = {
     mark: re.compile(

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from seqfactor.diagnostics.oscillation.table import Oscillations
 from seqfactor.diagnostics.stability import STABLE
-from seqfactor.report.findings import slice_errors
+from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.panels import BLUE, GREY, ORANGE, draw_bars, draw_curve, log_scale, short
 from seqfactor.report.result import Result
 
@@ -65,6 +65,13 @@ def rank_figure(result: Result) -> Figure:
     return figure
 
 
+def _slice_errors(residuals: Array, axis: int) -> Array:
+    """The root mean square residual of each slice along an axis; NaN where nothing is observed."""
+    rows = unfold(residuals, axis)
+    counts = np.sum(~np.isnan(rows), axis=1)
+    return np.sqrt(np.nansum(rows**2, axis=1) / np.where(counts, counts, np.nan))
+
+
 def residual_figure(result: Result) -> Figure:
     residuals, order = result.residuals.values, result.order
     columns = min(residuals.ndim + 1, 3)
@@ -77,7 +84,7 @@ def residual_figure(result: Result) -> Figure:
     log_scale(first, "y")
     first.set_title("Data minus model: number of cells")
     for axis, ax in enumerate(others):
-        errors, labels = slice_errors(residuals, axis), result.model.labels_.index(axis)
+        errors, labels = _slice_errors(residuals, axis), result.model.labels_.index(axis)
         if order is not None and axis == order.axis:
             draw_curve(ax, order.positions, errors)
             ax.set_ylim(bottom=0)

@@ -6,26 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from seqfactor.core.errors import counted
+from seqfactor.core.errors import counted, percent
 from seqfactor.core.ordering import quantity
 from seqfactor.diagnostics.oscillation.table import FEWEST_POINTS
 from seqfactor.diagnostics.stability import STABLE
 from seqfactor.numerics.components import is_redundant
-from seqfactor.numerics.products import Array, unfold
+from seqfactor.numerics.products import unfold
 
 if TYPE_CHECKING:
     from seqfactor.report.result import Result
-
-
-def percent(share: float) -> str:
-    """A share that is never rounded to all or nothing."""
-    return (
-        f"{share:.2%}"
-        if share < 0.001 or share > 0.995
-        else f"{share:.1%}"
-        if share < 0.1
-        else f"{share:.0%}"
-    )
 
 
 def label_text(label: Any) -> str:
@@ -34,29 +23,27 @@ def label_text(label: Any) -> str:
     return f"{label:.6g}" if isinstance(label, float) else str(label)
 
 
-def _and(items: Any) -> str:
-    *most, last = map(str, items)
+def _and(labels: Any) -> str:
+    *most, last = map(label_text, labels)
     return f"{', '.join(most)} and {last}" if most else last
 
 
 def _subject(chosen: Any, one: str, many: str) -> str:
     numbers = np.flatnonzero(chosen) + 1
     return (
-        f"Component {numbers[0]} {one}"
-        if len(numbers) == 1
-        else f"Components {_and(numbers)} {many}"
+        f"Components {_and(numbers)} {many}"
+        if len(numbers) > 1
+        else f"Component {numbers[0]} {one}"
     )
 
 
 def findings(result: "Result") -> list[str]:
-    whole = (
-        "the data's sum of squares" if result.model.identifiable else "the variation in the data"
-    )
-    verb = "explains" if result.rank == 1 else "explain"
-    opening = f"{counted(result.rank, 'component')} {verb} {percent(result.explained)} of {whole}."
+    whole = "the data's sum of squares" if result.model.identifiable else "the data's variance"
+    subject = counted(result.rank, "component explains", "components explain")
+    opening = f"{subject} {percent(result.explained)} of {whole}."
     if min(result.data.shape) == 1:
         opening = "The data are one series, which was tested as it is."
-    return [opening, *_verdicts(result), *_cautions(result)]
+    return [opening, *_verdicts(result), *_fit_cautions(result), *_data_cautions(result)]
 
 
 def _verdicts(result: "Result") -> Iterator[str]:
@@ -65,72 +52,71 @@ def _verdicts(result: "Result") -> Iterator[str]:
         return
     table, unit, along = result.components, result.oscillations.unit, result.order.name
     if result.oscillations.spectrum is None:
-        yield f"There are too few points along {along} to test for rhythms, which takes {FEWEST_POINTS}."
+        yield f"Testing for rhythms takes {FEWEST_POINTS} points, and {along} has fewer."
         return
-    for verdict in ("oscillation", "undetermined"):
-        chosen = table["verdict"] == verdict
-        for period in table.loc[chosen, "period"].unique():
-            same, length = chosen & (table["period"] == period), quantity(period, unit)
-            if verdict == "oscillation":
-                chance = table.loc[same, "p_value"].min()
-                evidence = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
-                subject = _subject(same, "carries", "carry")
-                yield f"{subject} a real rhythm along {along}, with a period of {length} ({evidence})."
-            else:
-                subject = _subject(same, "leans", "lean")
-                yield f"{subject} to a rhythm with a period of {length}, but it takes more cycles to be sure."
+    for (verdict, period), group in table.groupby(["verdict", "period"]):
+        same, length = table.index.isin(group.index), quantity(period, unit)
+        if verdict == "oscillation":
+            chance = group["p_value"].min()
+            evidence = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
+            subject = _subject(same, "carries", "carry")
+            yield f"{subject} a real rhythm, with a period of {length} ({evidence})."
+        else:
+            subject = _subject(same, "leans", "lean")
+            yield f"{subject} to a period of {length}, but it takes more cycles to be sure."
     if (phantom := table["verdict"] == "phantom").any():
         yield (
-            f"{_subject(phantom, 'looks like a wave', 'look like waves')}, but smooth data make such "
-            "waves even when nothing recurs. This is no evidence of a rhythm."
+            f"{_subject(phantom, 'looks like a wave', 'look like waves')}, but smooth data make "
+            "such waves even when nothing recurs. This is no evidence of a rhythm."
         )
     for period in result.oscillations.missed:
-        yield f"The data hold a rhythm with a period of {quantity(period, unit)} that no component carries."
-    if not table["period"].notna().any() and not result.oscillations.missed:
+        yield f"The data have a rhythm of period {quantity(period, unit)} that no component carries."
+    if table["period"].isna().all() and not result.oscillations.missed:
         yield f"No component shows a rhythm along {along}."
     if (batch := table["reason"].str.contains("batch effect")).any():
-        yield f"{_subject(batch, 'alternates', 'alternate')} from each step to the next, which is usually a batch effect."
+        subject = _subject(batch, "alternates", "alternate")
+        yield f"{subject} from each step to the next, which is usually a batch effect."
 
 
-def slice_errors(residuals: Array, axis: int) -> Array:
-    """The root mean square residual of each slice along an axis; NaN where nothing is observed."""
-    rows = unfold(residuals, axis)
-    counts = np.sum(~np.isnan(rows), axis=1)
-    return np.sqrt(np.nansum(rows**2, axis=1) / np.where(counts, counts, np.nan))
-
-
-def _cautions(result: "Result") -> Iterator[str]:
-    model, table = result.model, result.components
-    if (shaky := table["stability"] < STABLE).any():
-        when = (
-            "from one start to another"
-            if model.identifiable
-            else "when half of the data are left out"
-        )
+def _fit_cautions(result: "Result") -> Iterator[str]:
+    model = result.model
+    if (shaky := result.components["stability"] < STABLE).any():
+        when = "from start to start" if model.identifiable else "when half of the data are left out"
         yield f"{_subject(shaky, 'changes', 'change')} {when}: read with care."
     elif result.rank > 1:
         yield "Every component is stable: it comes back when the fit is repeated."
     if is_redundant(model.weights_, [factor.T for factor in model.factors_]):
         yield "At least one component is redundant: the data hold fewer. Lower the rank."
     elif result.data.ndim > 2 and model.degeneracy_ < -0.85:
-        yield "Two components nearly cancel each other, so neither can be read alone. Lower the rank."
+        yield "Two components nearly cancel, so neither can be read alone. Lower the rank."
     if not model.converged_:
         yield "The fit was still improving when it was stopped. A lower rank may settle."
 
-    values = result.prepared.values.astype(float)
-    values /= np.nanmax(np.abs(values))
+
+def _data_cautions(result: "Result") -> Iterator[str]:
+    model, values = result.model, result.prepared.values.astype(float)
     if not model.identifiable:
-        values -= np.expand_dims(
-            model.mean_ / np.nanmax(np.abs(result.prepared.values)), model.sample_axis_
-        )
+        values -= np.expand_dims(model.mean_, model.sample_axis_)
+    values /= np.nanmax(np.abs(values))
+    dominant = []
     for axis, name in enumerate(result.data.dims):
-        labels, energy = model.labels_.index(axis), np.nansum(unfold(values, axis) ** 2, axis=1)
-        if (empty := np.isnan(unfold(values, axis)).all(axis=1)).any() and axis != model.order_:
-            yield f"Nothing is observed for {name} {_and(map(label_text, labels[empty][:5]))}: its loadings mean nothing."
+        rows, labels = unfold(values, axis), model.labels_.index(axis)
+        if axis == model.order_:
+            continue
+        if (empty := np.isnan(rows).all(axis=1)).any():
+            yield f"Nothing is observed for {name} {_and(labels[empty][:5])}: ignore the loadings."
+        energy = np.nansum(rows**2, axis=1)
         top = np.argsort(-energy)[: max(1, min(3, len(energy) // 10))]
-        if len(energy) >= 6 and energy[top].sum() > 0.6 * energy.sum():
-            yield (
-                f"{_and(map(label_text, labels[top]))} alone {'holds' if len(top) == 1 else 'hold'} "
-                f"{percent(energy[top].sum() / energy.sum())} of the data's sum of squares. To give "
-                f"every {name} a say, try --log or --scale {name}."
-            )
+        if len(energy) >= 6:
+            dominant.append((energy[top].sum() / energy.sum(), str(name), _and(labels[top])))
+    if dominant and max(dominant)[0] > 0.6:
+        share, name, leaders = max(dominant)
+        yield (
+            f"{percent(share)} of the data's sum of squares comes from {name} {leaders}. To give "
+            f"the others a say, try --log or --scale {name}."
+        )
+    elif np.nanmin(values) >= 0 and values.size >= 1000:
+        squares = np.nan_to_num(values).ravel() ** 2
+        largest = np.partition(squares, cut := -values.size // 100)[cut:].sum() / squares.sum()
+        if largest > 0.6:
+            yield f"1% of the values hold {percent(largest)} of the sum of squares. Try --log."

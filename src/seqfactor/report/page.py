@@ -9,10 +9,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from seqfactor.core.errors import percent
 from seqfactor.core.ordering import coordinates, quantity
 from seqfactor.diagnostics.stability import STABLE
 from seqfactor.report import evidence, panels
-from seqfactor.report.findings import label_text, percent
+from seqfactor.report.findings import label_text
 from seqfactor.report.result import Result
 
 _MOST_DRAWN = 20

@@ -23,6 +23,7 @@ from seqfactor.diagnostics.scores import component_shares
 from seqfactor.diagnostics.stability import (
     N_STARTS,
     STABLE,
+    refit,
     restart_stability,
     split_half_stability,
 )
@@ -154,7 +155,7 @@ def analyze(
     choices["Stability"] = (
         f"The best of {N_STARTS} starts was kept. Stability is each component's match in the others."
         if fit.model.identifiable
-        else "PCA has one answer. Stability is each component's match in fits to half of the cells."
+        else "PCA has one answer. Stability is each component's match in fits to half of the table."
     )
     fitted = np.asarray(fit.model.reconstruct())
     completed = None
@@ -244,9 +245,16 @@ class _Fit:
 def _fit(
     estimator: Any, data: xr.DataArray, order: Order | None, rank: int, rng: np.random.Generator
 ) -> _Fit:
-    model, stability = restart_stability(estimator, data, rng, n_components=rank)
-    if not model.identifiable and min(data.shape) > 3:
-        stability = split_half_stability(model, data, estimator.order, rng)
+    return _checked(*restart_stability(estimator, data, rng, n_components=rank), data, order, rng)
+
+
+def _checked(
+    model: Any, stability: Array, data: xr.DataArray, order: Order | None, rng: np.random.Generator
+) -> _Fit:
+    if not model.converged_:  # rank selection cuts slow fits short
+        model = refit(model, data, rng, init=model, max_iter=5000)
+    if not model.identifiable and min(data.shape) > 1:
+        stability = split_half_stability(model, data, rng)
     if order is None:
         return _Fit(model, stability, None)
     # The test sees the positions that order the axis, which need not be its labels.
@@ -258,7 +266,7 @@ def _fit(
     return _Fit(
         model,
         stability,
-        examine(placed, rank, order.axis, 0.05, (model.weights_, model.factors_), 0),
+        examine(placed, 1, order.axis, 0.05, (model.weights_, model.factors_), 0),
     )
 
 
@@ -279,11 +287,8 @@ def _choose_and_fit(
         choice = select_rank(
             estimator, data, range(1, highest + 1), estimator.order, rng, patience=3
         )
-        fit, curves, reason = (
-            _fit(estimator, data, order, choice.rank, rng),
-            choice.table,
-            choice.reason,
-        )
+        fit = _checked(choice.model, choice.stability, data, order, rng)
+        curves, reason = choice.table, choice.reason
 
     # Smooth noise can outweigh a rhythm and yet predict nothing, which stops the rank short.
     if fit.oscillations is not None and fit.oscillations.missed:

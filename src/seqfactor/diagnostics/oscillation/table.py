@@ -16,6 +16,7 @@ from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, merge_ties
 from seqfactor.diagnostics.oscillation.search import search
 from seqfactor.diagnostics.oscillation.verdicts import ENOUGH_CYCLES, Courses, Verdict, judge
 from seqfactor.diagnostics.scores import component_shares
+from seqfactor.numerics.components import normalise
 from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.numerics.svd import truncated_svd
@@ -120,6 +121,8 @@ def examine(
                 "Pass the data that it was fitted to."
             )
         courses = merge_ties(place.values[observed], factor.T[observed])[1]
+        others = [f for d, f in enumerate(factors) if d != axis and f is not None]
+        weights = weights * (normalise(others)[0] if others else 1) / largest
         shares = component_shares(model)
 
     if len(times) < FEWEST_POINTS:
@@ -128,10 +131,9 @@ def examine(
         return Oscillations(_table(verdicts, shares, place.unit), place.unit)
 
     grid = Grid(times)
-    energies = (weights / weights.max()) ** 2 * courses.var(axis=0)
-    shapes = Courses(grid, courses, energies, place.unit)
     coefficients = grid.transform(rows)
     coefficients[0] = 0.0
+    shapes = Courses(grid, courses * weights, coefficients, place.unit)
     found = search(grid, coefficients, shapes.waves[shapes.likeness > 0.15].tolist()[:12], alpha)
     periods = pd.Index(2 * grid.duration / np.arange(1, len(times)), name="period")
     spectrum = np.column_stack([found.power, found.level])[1 : len(times)] / found.power.sum()

@@ -5,6 +5,7 @@ from math import nan
 
 import numpy as np
 
+from seqfactor.core.errors import percent
 from seqfactor.core.ordering import quantity
 from seqfactor.diagnostics.oscillation.grid import Grid
 from seqfactor.diagnostics.oscillation.spectrum import Peak
@@ -26,14 +27,15 @@ class Verdict:
 class Courses:
     """The components' courses along the ordered axis, as cosine coefficients of unit norm."""
 
-    def __init__(self, grid: Grid, courses: Array, energies: Array, unit: str) -> None:
-        self.grid, self.energies, self.unit = grid, energies, unit
+    def __init__(self, grid: Grid, courses: Array, data: Array, unit: str) -> None:
+        """``courses`` are at their full size in the data, and ``data`` are cosine coefficients."""
+        self.grid, self.data, self.unit = grid, data, unit
         rows = grid.transform(courses)
         rows[0] = 0.0
         norms = np.linalg.norm(rows, axis=0)
         self.flat = norms <= 1e-9 * np.linalg.norm(courses, axis=0)
         self.rows = rows / np.where(self.flat, np.inf, norms)
-        self.power = self.rows**2
+        self.power, self.energies = self.rows**2, norms**2
         fits = [self._closest_sinusoid(k) for k in range(courses.shape[1])]
         self.waves, self.likeness = np.array(fits).T
 
@@ -51,19 +53,24 @@ class Courses:
         """The share of each course's variance that a rhythm holds, or 0 if it does not carry it.
 
         A course carries a rhythm that makes up a third of it. Under a trend that share can be
-        small, so the course that holds most of the rhythm carries it too, if it stands out there.
+        small, so a course that holds much of the data's rhythm carries it too, if it stands out.
         """
         waves = np.arange(len(self.power))
         distance = np.abs(waves - peak.wave)
         if peak.steady:
-            inside, reach = self._sinusoid_shares(np.array([peak.wave]))[0], 1.5
+            basis, reach = np.linalg.qr(self.grid.sinusoids(np.array([peak.wave]))[0])[0], 1.5
+            inside, whole = (
+                np.sum((basis.T @ self.rows) ** 2, 0),
+                np.sum((basis.T @ self.data) ** 2),
+            )
         else:
-            reach = 0.2 * peak.wave
-            inside = self.power[distance <= reach].sum(axis=0)
+            band = distance <= (reach := 0.2 * peak.wave)
+            inside, whole = self.power[band].sum(axis=0), np.sum(self.data[band] ** 2)
         flanks = self.power[(distance > reach) & (distance <= 2 * reach + 6) & (waves > 0)]
         stands_out = inside > np.median(flanks, axis=0) * (10 if peak.steady else 6 * reach)
         held = inside * self.energies * (stands_out | (inside > 0.1)) * (inside > 1e-4)
-        return inside * ((inside >= 1 / 3) | ((held > 0) & (held >= held.max() / 2)))
+        much = held > max(0.15 * whole * (1 - 1 / max(peak.ratio, 1.1)), held.max() / 2)
+        return inside * ((inside >= 1 / 3) | much)
 
     def repeats(self, k: int, peak: Peak) -> bool:
         """Whether a course comes back after one period, as spikes do that no sinusoid fits."""
@@ -124,7 +131,7 @@ def _oscillation(courses: Courses, real: dict[Peak, float], rhythms: list[Peak])
     if multiple > 1:
         what = f"harmonic {multiple} of {what}"
     reason = (
-        f"{real[strongest]:.0%} of its variance is {what} ({peak.wave / 2:.1f} cycles), "
+        f"{percent(real[strongest])} of its variance is {what} ({peak.wave / 2:.1f} cycles), "
         f"at {strongest.ratio:,.1f} times the power that smoothness explains"
     )
     return _with_period(courses, "oscillation", reason, min(p.chance for p in real), peak)

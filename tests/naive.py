@@ -1,0 +1,48 @@
+"""Slow, obvious versions to test against. Nothing here imports seqfactor."""
+
+import numpy as np
+
+
+def outer_sum(factors, weights=None):
+    operands = [item for axis, factor in enumerate(factors) for item in (factor, [axis, 20])]
+    weights = np.ones(factors[0].shape[1]) if weights is None else weights
+    return np.einsum(*operands, weights, [20], list(range(len(factors))))
+
+
+def design(factors, axis):
+    """For each cell of a slice along ``axis``, the product of the other factors' rows."""
+    others = factors[:axis] + factors[axis + 1 :]
+    rank = factors[0].shape[1]
+    return np.column_stack([outer_sum([f[:, [r]] for f in others]).ravel() for r in range(rank)])
+
+
+def slices(X, axis):
+    return np.moveaxis(X, axis, 0).reshape(X.shape[axis], -1)
+
+
+def als(X, factors, sweeps):
+    """Plain alternating least squares, a row at a time, on observed cells."""
+    factors = list(factors)
+    for _ in range(sweeps):
+        for axis in range(X.ndim):
+            Z = design(factors, axis)
+            rows = [np.linalg.lstsq(Z[~np.isnan(x)], x[~np.isnan(x)])[0] for x in slices(X, axis)]
+            factors[axis] = np.array(rows)
+    return factors
+
+
+def relative_error(X, fitted):
+    X, fitted = np.asarray(X, float), np.asarray(fitted, float)
+    return np.sqrt(np.nansum((X - fitted) ** 2) / np.nansum(X**2))
+
+
+def planted(shape, rank, rng, noise=0.0, nonnegative=False):
+    draw = (lambda size: rng.random(size) ** 2) if nonnegative else rng.standard_normal
+    factors = [draw((n, rank)) for n in shape]
+    X = outer_sum(factors)
+    X = X + noise * np.sqrt(np.mean(X**2)) * rng.standard_normal(shape)
+    return (np.abs(X) if nonnegative else X), factors
+
+
+def with_gaps(X, share, rng):
+    return np.where(rng.random(X.shape) < share, np.nan, X)

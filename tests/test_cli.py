@@ -1,0 +1,123 @@
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import seqfactor as sf
+from seqfactor.cli import main
+
+ROOT = Path(__file__).parents[1]
+MACRO = sf.datasets.FILES / "macrodata.csv"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["seqfactor", *map(str, words)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "seqfactor", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "analyze" in done.stdout
+    assert not re.search(r"\| +(numpy|pandas|sklearn|numba)$", done.stderr, re.MULTILINE)
+
+
+def test_the_reports_command_reproduces_it(run):
+    status, out, err = run("analyze", MACRO, "--scale", "column", "--rank", 3)
+    assert status == 0 and "3 components" in out and "Read macrodata.csv" in err
+    first = json.loads(Path("macrodata-analysis/summary.json").read_text())
+    assert run(*shlex.split(first["command"])[1:], "--out", "again")[0] == 0
+    assert json.loads(Path("again/summary.json").read_text())["components"] == first["components"]
+    assert first["components"][0]["share"] == pytest.approx(0.65, abs=0.01)
+
+
+def test_fit_then_apply_to_reversed_columns(run):
+    assert (
+        run("fit", "pca", MACRO, "-p", "n_components=2", "-p", "center=false", "--out", "m.sqf")[0]
+        == 0
+    )
+    table = sf.read(MACRO).to_pandas()
+    table.iloc[:5, ::-1].to_csv("new.csv")
+    assert run("apply", "m.sqf", "new.csv", "--out", "scores.csv")[0] == 0
+    expected = sf.PCA(2, center=False).fit_transform(table)[:5]
+    np.testing.assert_allclose(pd.read_csv("scores.csv", index_col=0), expected)
+
+
+def test_methods(run):
+    assert re.search(r"CP +Write a tensor", run("methods")[1])
+    assert "n_init" in run("methods", "cp")[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["analyze", "nowhere.csv"], "No such file"),
+        (["analyze", "constant.csv"], "constant"),
+        (["analyze", MACRO, "--order", "age"], "no axis or metadata column 'age'"),
+        (["analyze", MACRO, "--rank", 40], "at most 12"),
+        (["analyze", MACRO, "--rank", 0], "rank=0"),
+        (["analyze", MACRO, "--log"], "logarithm"),
+        (["analyze", MACRO, "--axes", "a,b", "--value", "cpi"], "not a column"),
+        (["analyze", MACRO, "--out", "constant.csv"], "not a folder"),
+        (["methods", "NFM"], "Did you mean NMF"),
+        (["fit", "CP", MACRO, "-p", "rank=2", "--out", "m"], "no parameter 'rank'"),
+        (["fit", "read", MACRO, "--out", "m"], "not a model"),
+        (["fit", "PCA", MACRO, "--out", "constant.csv"], "--force"),
+        (["apply", "constant.csv", MACRO], "not a seqfactor model"),
+    ],
+)
+def test_mistakes_end_with_one_message_and_status_two(run, words, message):
+    Path("constant.csv").write_text("a,b\n" + "1,2\n" * 20)
+    status, out, err = run(*words)
+    assert (status, out) == (2, "")
+    assert message in err.splitlines()[-1]
+    assert os.listdir() == ["constant.csv"]
+
+
+def test_demo(run):
+    assert run("demo")[0] == 0
+    assert sorted(path.parent.name for path in Path().glob("*/*/report.html")) == ["il2", "macro"]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_python_in_the_docs_runs_and_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / target).exists()
+
+
+@pytest.mark.skipif(
+    not os.environ.get("SEQFACTOR_TEST_INSTALL"), reason="installs every dependency"
+)
+def test_the_demo_works_when_installed_from_a_wheel_and_from_git(tmp_path):
+    def call(*words):
+        subprocess.run(list(map(str, words)), cwd=tmp_path, check=True)
+
+    call(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+    call(sys.executable, "-m", "venv", "env")
+    for k, source in enumerate([next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"]):
+        call("env/bin/pip", "install", "--quiet", source)
+        call("env/bin/seqfactor", "demo", "--out", k)
+        assert (tmp_path / f"{k}/il2/completed.csv").exists()
+        call("env/bin/pip", "uninstall", "--quiet", "--yes", "seqfactor")
