@@ -49,7 +49,9 @@ def test_a_table_end_to_end(rhythm, tmp_path, rng):
     [((40, 12), True, "NMF"), ((15, 12, 9), True, "CP"), ((15, 12, 9), False, "CP")],
 )
 def test_the_model_follows_the_data_and_no_order_is_invented(shape, nonnegative, name, rng):
-    result = sf.analyze(naive.planted(shape, 2, rng, 0.05, nonnegative)[0])
+    result = sf.analyze(
+        naive.planted(shape, 2, rng, 0, nonnegative)[0] * rng.normal(1, 0.05, shape)
+    )
     assert (result.summary["model"], result.rank, result.order) == (name, 2, None)
     assert bool(result.model.nonnegative_axes_) == nonnegative
     assert [component["verdict"] for component in result.summary["components"]] == [None, None]

@@ -190,7 +190,7 @@ def test_what_lies_under_a_mask_changes_nothing(name):
         (lambda X: X[:0], "empty"),
         (lambda X: X * np.nan, "Every value is missing"),
         (lambda X: X * 0, "Every observed value is zero"),
-        (lambda X: np.where(X == X.max(), np.inf, X), r"1 infinite value, the first at \("),
+        (lambda X: np.where(X.max() == X, np.inf, X), r"1 infinite value, the first at \("),
         (lambda X: np.full(X.shape, "a"), "must be numbers"),
         (lambda X: X.ravel(), "two axes"),
         (lambda X: "data.csv", "seqfactor.read"),

@@ -211,12 +211,12 @@ def test_spreadsheets(tmp_path):
 def test_array_files_masks_and_transposition(tmp_path, rng):
     X = rng.integers(1, 9, (4, 3, 2))
     np.save(tmp_path / "a.npy", X)
-    np.save(tmp_path / "mask.npy", (X == X[0, 0, 0]).astype(int))
+    np.save(tmp_path / "mask.npy", (X[0, 0, 0] == X).astype(int))
     np.savez(tmp_path / "a.npz", X=X, dose=[8, 4, 2, 1])
     scipy.io.savemat(tmp_path / "a.mat", {"X": X, "Y": X + 1})
     assert_array_equal(sf.read(tmp_path / "a.npy", transpose=True), X.T)
     masked = sf.read(tmp_path / "a.npy", mask=tmp_path / "mask.npy")
-    assert_array_equal(masked, np.where(X == X[0, 0, 0], np.nan, X))
+    assert_array_equal(masked, np.where(X[0, 0, 0] == X, np.nan, X))
     assert_array_equal(sf.read(tmp_path / "a.npz", axes="dose,b,c"), X[::-1])
     assert_array_equal(sf.read(tmp_path / "a.mat", value="Y"), X + 1)
     with pytest.raises(sf.InputError, match="--value"):

@@ -35,7 +35,7 @@ def test_models_are_matched_by_label():
     turned = X.isel(cell=slice(None, None, -1)).T
     first, second = (sf.CP(2, nonnegative=True, random_state=0).fit(data) for data in (X, turned))
     assert sf.factor_match_score(first, second) > 0.999
-    assert sf.core_consistency(first, turned) > 90
+    assert sf.core_consistency(first, turned.T) == pytest.approx(sf.core_consistency(first, X))
 
 
 def test_core_consistency_of_exact_and_oversized_models(rng):

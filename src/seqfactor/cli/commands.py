@@ -180,9 +180,7 @@ def fit(
     check_free_file(out, force)
     model.set_params(**{"random_state": seed} if "random_state" in own else {}).set_params(**given)
     seqfactor.save(model.fit(seqfactor.read(data, **reading)), out)
-    print(
-        f"{type(model).__name__} of rank {model.n_components_}, relative error {model.error_:.4g}: {out}"
-    )
+    print(f"Rank {model.n_components_}, relative error {model.error_:.4g}: {out}")
 
 
 @app.command()

@@ -16,7 +16,8 @@ class Estimator(BaseEstimator):
     labels_: Labels
 
     def _check_parameters(self) -> None:
-        for name, rule in rules_of(type(self)).items():
+        cls: type = type(self)
+        for name, rule in rules_of(cls).items():
             rule.check(name, getattr(self, name))
 
     def _check_fitted(self) -> None:

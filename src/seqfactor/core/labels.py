@@ -58,7 +58,7 @@ class Labels:
             index = pd.RangeIndex(self.shape[axis])
         return index if isinstance(index, pd.MultiIndex) else index.rename(self.names[axis])
 
-    def cell(self, position: Sequence[int]) -> str:
+    def cell(self, position: Sequence[Any]) -> str:
         """A cell's place, for a message."""
         if self.kind == "array":
             return str(tuple(map(int, position)))
@@ -118,7 +118,7 @@ def strip(X: Any) -> tuple[Array, Labels]:
         require_memory(size, "The sparse array, made dense,", "Select fewer rows or columns.")
         X = X.toarray()
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
         values = np.asarray(X)
     except ValueError as error:

@@ -111,7 +111,7 @@ def select_rank(
 def _holdouts(
     values: Array, labels: Labels, order: int | None, rng: np.random.Generator
 ) -> list[tuple[str, Array]]:
-    """What to hold out, as each position's run. A second choice serves if the first says nothing."""
+    """What to hold out, as each position's run. A second choice serves if the first fails."""
     if order is None:
         return [("cells", np.arange(len(values)))]
     rows = unfold(values, order)
@@ -247,8 +247,8 @@ def _choose(table: pd.DataFrame, losses: dict[int, Array], held_out: str) -> tup
     )
     if errors[rank] >= _UNPREDICTED:
         return rank, (
-            f"No rank clearly predicts held-out {held_out}, so the components of rank {rank} describe "
-            "these data, and may not hold for others."
+            f"No rank clearly predicts held-out {held_out}, so the components of rank {rank} "
+            "describe these data, and may not hold for others."
         )
     how = "best" if rank == best else f"as well as rank {best}, the best"
     reason = f"Rank {rank} predicts held-out {held_out} {how} (relative error {errors[rank]:.3g})."

@@ -48,8 +48,8 @@ GAPS = frozenset(
 )
 _NUMBER = {
     mark: re.compile(
-        rf"[-+]?(([1-9]\d{{0,2}}([{group} '’]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
-        r"|[-+]?(?i:inf|infinity|∞)"
+        rf"[-+]?(([1-9]\d{{0,2}}([{group} '’]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"([eE][-+]?\d+)?|[-+]?(?i:inf|infinity|∞)"
     )
     for mark, group in [(".", ","), (",", ".")]
 }

@@ -191,7 +191,7 @@ def _typed(
         if not is_text.any():
             columns[k] = values[codes]
             continue
-        columns[k] = np.where(texts == "", None, texts)[codes]
+        columns[k] = np.array([text or None for text in texts], dtype=object)[codes]
         bad = is_text[codes]
         measured = all(re.fullmatch(r"[-+<>$€£]?[\d.,]+ ?[^\d\s]{0,6}", t) for t in texts[is_text])
         if measured or bad.sum() <= np.sum(~np.isnan(values[codes])):

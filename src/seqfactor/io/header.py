@@ -1,5 +1,6 @@
 """Which of a table's first rows names its columns, and where its data begin."""
 
+import itertools
 import re
 from collections import Counter
 from typing import NamedTuple
@@ -115,7 +116,7 @@ def _pick(candidates: list[Row], options: Options) -> Row:
         return len(asked & names), len(names)
 
     # A blank line parts a preamble from the table.
-    while any(b.line > a.line + 1 for a, b in zip(candidates, candidates[1:])):
+    while any(b.line > a.line + 1 for a, b in itertools.pairwise(candidates)):
         candidates = candidates[1:]
     best = [row for row in candidates if merit(row) == max(map(merit, candidates))]
     if len(best) > 1:

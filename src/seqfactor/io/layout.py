@@ -112,7 +112,7 @@ def _across(table: Table, values: list[int]) -> str:
 
 
 def _repeats(table: Table, column: int) -> bool:
-    return 2 * table.frame[column].nunique() <= len(table.frame) + 1
+    return 2 * table.frame[column].nunique() <= len(table.frame)
 
 
 def _grid(table: Table, columns: list[int]) -> list[int] | None:
@@ -181,15 +181,19 @@ def _is_key_name(table: Table, k: int) -> bool:
     )
 
 
+def _holds_dates(column: pd.Series, options: Options) -> bool:
+    distinct = pd.Index(column.dropna().unique())
+    return len(distinct) > 0 and to_labels(distinct, options).dtype.kind in "mM"
+
+
 def _wide(table: Table, options: Options, values: list[int]) -> Layout:
     """Rows labelled by one column, or by none."""
     frame = table.frame
     texts = [k for k in frame if not table.is_numeric(k) and (k == 0 or k not in table.strays)]
     times = [k for k in frame if table.named and TIME_NAME.fullmatch(table.names[k])]
     times = times if len(times) <= 3 else times[:1] * (times[0] == 0 and not _stem(table.names[0]))
-    dated = [
-        k for k in texts if to_labels(pd.Index(frame[k].dropna().unique()), options).dtype != object
-    ]
+    dated = [k for k in dict.fromkeys([*texts, 0]) if _holds_dates(frame[k], options)]
+    dated = [k for k in dated if frame.shape[1] > 1]
     first = frame[0]
     steps = np.diff(np.sort(first.to_numpy())) if table.is_numeric(0) else np.zeros(0)
     counting = len(steps) > 3 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3)

@@ -23,7 +23,7 @@ def check_free(folder: Path, names: Sequence[str], force: bool) -> None:
     taken = [folder / name for name in names if (folder / name).exists()]
     if taken and not force:
         raise InputError(
-            f"{listing(taken, 1)} already exists. Choose another --out, or pass --force to replace it."
+            f"{listing(taken, 1)} exists. Choose another --out, or replace it with --force."
         )
 
 

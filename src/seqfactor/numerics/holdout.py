@@ -34,7 +34,7 @@ def make_folds(
     if n_folds == 2:  # alternate diagonals would cut the array into two unlinked blocks
         fold = rng.permutation(piece.size).reshape(pieces)
     else:  # shuffled diagonals hide the same share of every slice, so that none is left empty
-        fold = sum(np.ix_(*(rng.permutation(length) for length in pieces)))
+        fold = np.asarray(sum(np.ix_(*(rng.permutation(length) for length in pieces))))
     if pieces[order] > 1:
         fold, piece = (np.take_along_axis(array, run, order) for array in (fold, piece))
     return Folds(fold % n_folds, piece)

@@ -70,7 +70,7 @@ def _verdicts(result: "Result") -> Iterator[str]:
             "such waves even when nothing recurs. This is no evidence of a rhythm."
         )
     for period in result.oscillations.missed:
-        yield f"The data have a rhythm of period {quantity(period, unit)} that no component carries."
+        yield f"No component carries the data's rhythm of period {quantity(period, unit)}."
     if table["period"].isna().all() and not result.oscillations.missed:
         yield f"No component shows a rhythm along {along}."
     if (batch := table["reason"].str.contains("batch effect")).any():

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqfactor.core.errors import InputError, listing
+from seqfactor.core.errors import InputError, counted, listing
 from seqfactor.core.labels import Labels, component_names, strip
 from seqfactor.core.parameters import POSITIVE_INT, Seed, generator
 from seqfactor.core.preparation import prepare
@@ -45,7 +45,7 @@ class Analysis(Result):
     """What `analyze` found. Print it for the findings, or `write` it to a folder."""
 
     def write(self, out: str | PathLike[str], force: bool = False) -> Path:
-        """Write the report, summary, model, factors and completed data. Returns the report's path."""
+        """Write the report, summary, model, factors and filled data. Returns the report's path."""
         check_free(Path(out), OUTPUTS, force)
         page = render(self)
         with staged(Path(out), OUTPUTS) as folder:
@@ -153,7 +153,7 @@ def analyze(
     with Progress("Analysing"):
         fit, curves, choices["Rank"] = _choose_and_fit(estimator, prepared, ordered, rank, rng)
     choices["Stability"] = (
-        f"The best of {N_STARTS} starts was kept. Stability is each component's match in the others."
+        f"The best of {N_STARTS} starts was kept. Stability is a component's match in the others."
         if fit.model.identifiable
         else "PCA has one answer. Stability is each component's match in fits to half of the table."
     )
@@ -310,7 +310,8 @@ def _complete(raw: Array, fitted: Array, order: Order | None) -> tuple[Array, st
     """The data with the model's values in their gaps, except where it has nothing to go on."""
     gaps = np.isnan(raw)
     filled = np.where(gaps, fitted, raw)
-    note = f"{gaps.sum():,} missing cells ({gaps.mean():.1%}) were left out of the fit and filled from it."
+    note = f"{counted(gaps.sum(), 'missing cell')} ({gaps.mean():.1%}) took no part in the fit."
+    note += " completed.csv has the model's values for them."
     for axis in sorted(range(raw.ndim), key=lambda axis: order is None or axis != order.axis):
         empty = unfold(gaps, axis).all(axis=1)
         if not empty.any():

@@ -47,8 +47,8 @@ def choose_order(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, Order | 
             data,
             None,
             (
-                "None: no axis holds dates, or numbers whose neighbours are alike. Components are not "
-                "tested for oscillation; name an axis with --order to test them."
+                "None: no axis holds dates, or numbers whose neighbours are alike. Name one with "
+                "--order to test the components for oscillation."
             ),
         )
     name, index = labels.names[axis], labels.index(axis)

@@ -65,7 +65,7 @@ def fit_background(waves: Array, power: Array, freedom: Array, focus: float) -> 
     Knots are densest around the wave number ``focus``.
     """
     x = np.log(waves / focus)
-    knots = 0.4 * np.sinh(np.linspace(*np.arcsinh(x[[0, -1]] / 0.4), _KNOTS))
+    knots = 0.4 * np.sinh(np.linspace(np.arcsinh(x[0] / 0.4), np.arcsinh(x[-1] / 0.4), _KNOTS))
     basis = (1 - np.abs(np.interp(x, knots, np.arange(_KNOTS))[:, None] - np.arange(_KNOTS))).clip(
         0
     )

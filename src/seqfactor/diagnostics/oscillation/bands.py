@@ -24,7 +24,7 @@ def best_band(spectrum: Spectrum) -> Peak | None:
     if top < 2 * _LOWEST_WAVE:
         return None
     power, spare, freedom = spectrum.power, spectrum.spare, spectrum.freedom
-    centres = np.geomspace(_LOWEST_WAVE, top / 1.12, int(np.log(top / _LOWEST_WAVE) / 0.04))
+    centres = np.geomspace(_LOWEST_WAVE, top / 1.3, int(np.log(top / _LOWEST_WAVE) / 0.04))
 
     def pooled(low: float, high: float) -> tuple[float, float]:
         """The mean power between two wave numbers, and its degrees of freedom."""
@@ -35,7 +35,7 @@ def best_band(spectrum: Spectrum) -> Peak | None:
     def chance(centre: float, occupancy: float = 1.0) -> tuple[float, float]:
         inside, own = pooled(centre / 1.12, centre * 1.12)
         below, other = pooled(centre / 2.1, centre / 1.25)
-        above = pooled(centre * 1.25, centre * 1.8)[0] if centre * 1.4 < top else 0.0
+        above = pooled(centre * 1.25, centre * 1.8)[0]
         ratio = inside / max(below, above)
         return fdtrc(own * occupancy, other * occupancy, ratio / _HUMP), ratio
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
+from seqfactor.diagnostics.oscillation.background import row_power
 from seqfactor.diagnostics.oscillation.bands import best_band
 from seqfactor.diagnostics.oscillation.grid import Grid
 from seqfactor.diagnostics.oscillation.lines import line_near
@@ -12,7 +13,7 @@ from seqfactor.diagnostics.oscillation.spectrum import LOWEST_WAVE, Peak, Spectr
 from seqfactor.numerics.products import Array
 
 _BAND_SHARE = 0.15  # of alpha; steady rhythms get the rest
-_MOST_LINES = 12
+_MOST_LINES = 24
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def search(grid: Grid, rows: Array, hints: list[float], alpha: float) -> Search:
     nothing more is significant.
     """
     spectrum = Spectrum(grid, rows)
-    power = spectrum.power
+    power = row_power(rows) + spectrum.floor
     views = [False, True] if rows.shape[1] > 1 else [False]
     top, found = spectrum.highest_wave, list[Peak]()
     hints = [hint for hint in hints if LOWEST_WAVE - 0.4 <= hint <= top]
@@ -67,6 +68,7 @@ def search(grid: Grid, rows: Array, hints: list[float], alpha: float) -> Search:
             peaks = []
             break
 
-    if (band := best_band(spectrum)) is not None:
+    band = best_band(spectrum) if len(found) < _MOST_LINES else None
+    if band is not None and not any(band.low < line.wave < band.high for line in found):
         peaks.append(replace(band, chance=min(1.0, band.chance / _BAND_SHARE)))
     return Search(found + peaks, power, spectrum.level)

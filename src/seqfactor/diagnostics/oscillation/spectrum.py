@@ -40,6 +40,9 @@ class Spectrum:
     def __init__(self, grid: Grid, rows: Array) -> None:
         self.grid, self.rows, self.spare = grid, rows.copy(), np.ones(len(rows))
         self.total = float(np.vdot(rows, rows))
+        # An alternation between rows is no rhythm, and would leak into the fastest ones.
+        zigzag = grid.transform((-1.0) ** np.arange(len(grid.times))[:, None])
+        self.rows -= zigzag @ (zigzag.T @ rows) / np.sum(zigzag**2) * grid.even
         self.floor = 1e-14 * self.total / len(rows)  # rounding error
         # Short of one cycle per two rows, where a rhythm is only an alternation.
         self.highest_wave = len(grid.times) - max(2.5, 0.03 * len(grid.times))
@@ -54,7 +57,7 @@ class Spectrum:
         """Take a rhythm out, so that it hides no other and its leakage is not found as another."""
         whole, level = slice(1, None), self.level[1:] + DEPTH * self.level[round(wave)]
         rows, root = self.rows[whole], np.sqrt(level)[:, None]
-        for reach in (0.1, 0.003):
+        for reach in (0.25, 0.05, 0.003):
             trials = wave + reach * np.arange(-2.0, 3.0)
             wave, basis = fit_sinusoid(self.grid, rows, whole, level, trials)
         rows -= root * basis @ (basis.T @ (rows / root))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqfactor.core.errors import InputError
+from seqfactor.core.errors import InputError, warn
 from seqfactor.core.factor_model import factors_like
 from seqfactor.core.labels import Labels, component_names
-from seqfactor.core.ordering import Coordinates, arrangement, is_geometric
+from seqfactor.core.ordering import Coordinates, arrangement, is_geometric, quantity
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, merge_ties
@@ -56,7 +56,8 @@ def oscillation_test(
     X : series, table or tensor
         Gaps, uneven times and repeated times are allowed.
     n_components : int, default=6
-        The most principal components to judge. Ignored when ``model`` is given.
+        How many principal components to list; ignored with ``model``. They are the leading ones,
+        except that the last give way to later components if only those carry a rhythm.
     order : int or str, default=0
         The ordered axis. Its labels give the periods' unit: days for dates, steps without labels.
     alpha : float, default=0.05
@@ -82,7 +83,10 @@ def oscillation_test(
     >>> sorted(set(sf.oscillation_test(walks).verdict))
     ['aperiodic', 'phantom']
     """
-    return examine(X, n_components, order, alpha, model, random_state).table
+    found = examine(X, n_components, order, alpha, model, random_state)
+    for period in found.missed:
+        warn(f"No component listed carries the data's rhythm of {quantity(period, found.unit)}.")
+    return found.table
 
 
 def examine(
@@ -108,11 +112,7 @@ def examine(
     rows = _varying(times, rows)
 
     if model is None:
-        data = DenseData(rows)
-        left, weights, _ = truncated_svd(data, min(n_components, *rows.shape), rng)
-        kept = weights > 1e-9 * weights[0]
-        courses, weights = left[kept].T, weights[kept]
-        shares = weights**2 / data.sum_squares
+        courses, weights, shares = _principal(rows, n_components, rng)
     else:
         weights, factors = factors_like(model, labels)
         if (factor := factors[axis]) is None:
@@ -138,14 +138,38 @@ def examine(
     periods = pd.Index(2 * grid.duration / np.arange(1, len(times)), name="period")
     spectrum = np.column_stack([found.power, found.level])[1 : len(times)] / found.power.sum()
     real = [p for p in found.peaks if p.chance <= alpha and p.wave >= 2 * ENOUGH_CYCLES]
-    sizeable = [p for p in real if p.ratio * found.level[round(p.wave)] > 0.01 * found.power.sum()]
+    sizeable = [peak for peak in real if shapes.energy(peak) > 0.02 * found.power.sum()]
+    missed = [peak for peak in sizeable if not shapes.shares(peak).any()]
+    table = _table(judge(shapes, found.peaks, alpha), shares, place.unit)
+    if missed and model is None and n_components > 2:
+        # Phantoms can outweigh a rhythm, and push it down the list.
+        courses, weights, shares = _principal(rows, n_components + 30, rng)
+        shapes = Courses(grid, courses * weights, coefficients, place.unit)
+        carriers = {k for peak in missed for k in _carriers(shapes.shares(peak))}
+        carriers |= set(np.flatnonzero(table["verdict"] == "oscillation"))
+        listed = sorted(sorted(range(len(weights)), key=lambda k: k not in carriers)[:n_components])
+        table = _table(judge(shapes, found.peaks, alpha), shares, place.unit).iloc[listed]
+        missed = [peak for peak in missed if not shapes.shares(peak)[listed].any()]
     return Oscillations(
-        _table(judge(shapes, found.peaks, alpha), shares, place.unit),
+        table,
         place.unit,
         pd.DataFrame(spectrum, periods, ["power", "background"]),
         tuple(grid.period(peak.wave) for peak in real),
-        tuple(grid.period(peak.wave) for peak in sizeable if not shapes.shares(peak).any()),
+        tuple(grid.period(peak.wave) for peak in missed),
     )
+
+
+def _principal(rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """The scores, singular values and shares of the leading components that are not zero."""
+    data = DenseData(rows)
+    left, weights, _ = truncated_svd(data, min(count, *rows.shape), rng)
+    kept = weights > 1e-9 * weights[0]
+    return left[kept].T, weights[kept], weights[kept] ** 2 / data.sum_squares
+
+
+def _carriers(shares: Array) -> list[int]:
+    """The two components, a sine and its cosine, that carry a rhythm best."""
+    return [k for k in np.argsort(-shares)[:2] if shares[k] > 0]
 
 
 def _varying(times: Array, rows: Array) -> Array:

@@ -24,6 +24,11 @@ class Verdict:
     period_high: float = nan
 
 
+def _reach(peak: Peak) -> float:
+    """Half a peak's width, in wave numbers."""
+    return 1.5 if peak.steady else 0.2 * peak.wave
+
+
 class Courses:
     """The components' courses along the ordered axis, as cosine coefficients of unit norm."""
 
@@ -49,27 +54,29 @@ class Courses:
         shares = self._sinusoid_shares(waves)[:, k]
         return waves[np.argmax(shares)], shares.max()
 
+    def _inside(self, rows: Array, peak: Peak) -> Array:
+        """Each column's sum of squares at a peak."""
+        if not peak.steady:
+            return np.sum(rows[np.abs(np.arange(len(rows)) - peak.wave) <= _reach(peak)] ** 2, 0)
+        basis = np.linalg.qr(self.grid.sinusoids(np.array([peak.wave]))[0])[0]
+        return np.sum((basis.T @ rows) ** 2, axis=0)
+
+    def energy(self, peak: Peak) -> float:
+        """A rhythm's sum of squares in the data, over and above the background."""
+        return float(self._inside(self.data, peak).sum() * (1 - 1 / max(peak.ratio, 1.1)))
+
     def shares(self, peak: Peak) -> Array:
         """The share of each course's variance that a rhythm holds, or 0 if it does not carry it.
 
         A course carries a rhythm that makes up a third of it. Under a trend that share can be
         small, so a course that holds much of the data's rhythm carries it too, if it stands out.
         """
-        waves = np.arange(len(self.power))
-        distance = np.abs(waves - peak.wave)
-        if peak.steady:
-            basis, reach = np.linalg.qr(self.grid.sinusoids(np.array([peak.wave]))[0])[0], 1.5
-            inside, whole = (
-                np.sum((basis.T @ self.rows) ** 2, 0),
-                np.sum((basis.T @ self.data) ** 2),
-            )
-        else:
-            band = distance <= (reach := 0.2 * peak.wave)
-            inside, whole = self.power[band].sum(axis=0), np.sum(self.data[band] ** 2)
+        waves, reach = np.arange(len(self.power)), _reach(peak)
+        distance, inside = np.abs(waves - peak.wave), self._inside(self.rows, peak)
         flanks = self.power[(distance > reach) & (distance <= 2 * reach + 6) & (waves > 0)]
         stands_out = inside > np.median(flanks, axis=0) * (10 if peak.steady else 6 * reach)
         held = inside * self.energies * (stands_out | (inside > 0.1)) * (inside > 1e-4)
-        much = held > max(0.15 * whole * (1 - 1 / max(peak.ratio, 1.1)), held.max() / 2)
+        much = held > max(0.15 * self.energy(peak), held.max() / 2)
         return inside * ((inside >= 1 / 3) | much)
 
     def repeats(self, k: int, peak: Peak) -> bool:
@@ -85,11 +92,11 @@ class Courses:
 
 def _fundamental(peak: Peak, rhythms: list[Peak]) -> tuple[Peak, int]:
     """The slowest rhythm of which ``peak`` is a whole multiple, and that multiple."""
-    for other in sorted(rhythms, key=lambda p: p.wave):
+    for other in sorted(rhythms, key=lambda p: (-round(peak.wave / p.wave), -p.ratio)):
         multiple = round(peak.wave / other.wave)
         margin = np.hypot(multiple * (other.high - other.low), peak.high - peak.low) / 2
         off = abs(peak.wave - multiple * other.wave)
-        if 2 <= multiple <= 12 and off <= min(max(margin, 0.3), 0.1 * other.wave):
+        if 2 <= multiple <= 24 and off <= min(max(margin, 0.3), 0.1 * other.wave):
             return other, multiple
     return peak, 1
 

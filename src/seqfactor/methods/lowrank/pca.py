@@ -25,7 +25,7 @@ from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, r
 from seqfactor.numerics.blocks import Free, WithIntercept, with_ridge
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.data import CentredData, CompleteData, DenseData, MaskedData, StoredData
-from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.products import Array, Factors, compose
 from seqfactor.numerics.svd import noise_rank, truncated_svd
 
 Size = Annotated[
@@ -105,7 +105,7 @@ class PCA(FactorModel):
         n, p = data.shape
         if n < 2 and self.center:
             raise InputError("PCA cannot centre 1 sample. Give at least 2, or set center=False.")
-        if POSITIVE_INT.accepts(self.n_components) and self.n_components > min(n, p):
+        if isinstance(self.n_components, int | np.integer) and self.n_components > min(n, p):
             raise InputError(
                 f"n_components={self.n_components} is more than a table of {counted(n, 'sample')} "
                 f"and {counted(p, 'feature')} can hold. Ask for at most {min(n, p)}."
@@ -130,7 +130,9 @@ class PCA(FactorModel):
         with np.errstate(over="ignore"):
             self.explained_variance_ = self.weights_**2 / max(n - 1, 1)
         spare = min(n, p) - rank
-        self.noise_variance_ = unexplained * unit * unit / max(n - 1, 1) / spare if spare else 0.0
+        self.noise_variance_ = (
+            float(unexplained) * unit * unit / max(n - 1, 1) / spare if spare else 0.0
+        )
         if self.n_components is not None and weights[-1] <= 1e-13 * sqrt(data.sum_squares):
             warn(f"At least one of the {rank} components is redundant. Lower n_components.")
 
@@ -179,22 +181,32 @@ class PCA(FactorModel):
         left, values, right = self._svd(centred.filled, centred.sum_squares, rng, noise=True)
         right = right * (values * n * p / data.n_observed)[:, None]
 
-        # Zeros in the gaps flatten the spectrum, so a share may be reached with fewer components.
-        share = self.n_components if isinstance(self.n_components, float | np.floating) else None
-        for rank in range(1 if share else len(values), len(values) + 1):
+        # Zeros in the gaps distort the spectrum, which so only bounds a rank that is to be chosen.
+        size = self.n_components
+        for rank in range(size if isinstance(size, int | np.integer) else 1, len(values) + 1):
             shift, loadings = self._alternate(centred, [left[:rank], right[:rank]], rng)
             # Scores are found as ``transform`` finds them, in the final basis.
             start = [np.zeros((rank, n)), loadings]
             rest = centred.minus(shift)
             scores, error = project(rest, start, 0, Free(), self.ridge_)
             error *= rest.sum_squares
-            if share and error <= (1 - share) * centred.sum_squares:
+            if rank == len(values) or self._is_enough(
+                rest, [scores, loadings], error / centred.sum_squares
+            ):
                 break
         weights = np.linalg.norm(scores, axis=1)
         ranking = np.argsort(-weights, kind="stable")
         scores /= np.where(weights > 0, weights, 1.0)[:, None]
         self.history_ *= sqrt(centred.sum_squares / data.sum_squares)
         return mean + shift, scores[ranking], weights[ranking], loadings[ranking], error
+
+    def _is_enough(self, data: MaskedData, factors: Factors, unexplained: float) -> bool:
+        """Whether the share that was asked for is explained, or else only noise is left."""
+        if isinstance(self.n_components, float | np.floating):
+            return unexplained <= 1 - self.n_components
+        residuals = data.filled.values - data.mask.values * compose(factors)
+        spectrum = np.linalg.svd(residuals, compute_uv=False)
+        return unexplained < 1e-14 or noise_rank(spectrum, data.shape) == 0
 
     def _alternate(
         self, data: MaskedData, start: Factors, rng: np.random.Generator

@@ -88,6 +88,7 @@ class Polyadic(FactorModel):
         elif gaps:
             error = data.residual(factors) / data.sum_squares
         self._finish(factors, held, unit, sqrt(error))
+        self._warn_of_excess(data, rng)
 
     def _rule(self, axis: int) -> blocks.Free:
         return blocks.NonNegative() if axis in self.nonnegative_axes_ else blocks.Free()
@@ -180,11 +181,20 @@ class Polyadic(FactorModel):
             weights, factors = weights[ranking], [factor[ranking] for factor in factors]
         self._store(factors, weights * unit, error)
         self.degeneracy_ = degeneracy(factors)
-        if is_redundant(weights, factors):
-            warn(
-                f"At least one of the {len(weights)} components is redundant: the data hold "
-                "fewer. Lower n_components."
-            )
+
+    def _warn_of_excess(self, data: StoredData, rng: np.random.Generator) -> None:
+        rank, factors = self.n_components, [factor.T for factor in self.factors_]
+        redundant = is_redundant(self.weights_, factors)
+        # An exact fit can be a smaller one in disguise, with no two components that merge.
+        if not redundant and self.error_ < 1e-7 and rank > 1 and len(factors) > 2:
+            thin = any(np.linalg.matrix_rank(f, 1e-6) < min(f.shape) for f in factors)
+            if thin:
+                rules = [self._rule(axis) for axis in range(len(factors))]
+                smaller = Alternation(data, rules, range(len(factors)), rng)
+                tries = ([f[1:] for f in self._random_start(data, rng)] for _ in range(3))
+                redundant = Driver(200, 1e-4, EXACT).best_of(smaller, tries).history[-1] < 1e-14
+        if redundant:
+            warn(f"At least one of the {rank} components is redundant. Lower n_components.")
         elif self.degeneracy_ < -0.85 and len(factors) > 2:
             warn(
                 f"The fit is degenerate: two components nearly cancel (cosine "

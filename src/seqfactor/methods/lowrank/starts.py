@@ -52,6 +52,8 @@ def pencil_start(core: Array, rank: int) -> Factors | None:
         rest = np.linalg.solve(first.T, block.reshape(rank, -1)).reshape(block.shape)
     except np.linalg.LinAlgError:
         return None
+    if not np.abs(rest).max() < 1e4 * np.abs(block).max():  # nearly parallel eigenvectors
+        return None
     found = [first, *_rank_one(rest)]
     factors = [np.zeros((rank, length)) for length in core.shape]
     for axis, factor in zip(axes, found):
