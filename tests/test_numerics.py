@@ -85,6 +85,9 @@ class SlowQuadratic:
     def constrain(self, state):
         return state
 
+    def shake(self, state, objective, failures):
+        return None
+
 
 def test_momentum_shortens_a_slow_descent_and_never_rises():
     plain, fast = (

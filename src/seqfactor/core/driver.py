@@ -1,7 +1,7 @@
 """The iteration driver: extrapolation, the stopping rule, history, restarts and progress."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, Protocol
 
@@ -13,6 +13,8 @@ from seqfactor.core.progress import Progress
 from seqfactor.numerics.products import Array
 
 State = list[Array]
+_PROBE = 6  # steps in which a way out of a local minimum must pay off
+_TRIES = 3
 
 
 class ConvergenceWarning(SeqfactorWarning, exceptions.ConvergenceWarning):
@@ -27,6 +29,9 @@ class Descent(Protocol):
 
     def constrain(self, state: State) -> State:
         """Bring an extrapolated state back among the allowed ones; may work in place."""
+
+    def shake(self, state: State, objective: float, failures: int) -> State | None:
+        """Another state worth a brief try, if this one looks like a poor local minimum."""
 
 
 @dataclass
@@ -48,31 +53,53 @@ class Driver:
 
     With ``accelerate`` each step starts from a point pushed on along the last move (Nesterov's
     momentum). A step that comes out worse is discarded and the momentum starts again, so the
-    objective never rises.
+    objective never rises. With ``explore`` a converged run tries the ways out that the method offers.
     """
 
     max_iter: int
     tol: float
     floor: float = 0.0
     accelerate: bool = True
+    explore: bool = True
 
     def run(self, method: Descent, state: State) -> Run:
+        """Descend, then leave a local minimum for as long as the method offers a way out."""
+        run, patience = self._descend(method, state), _TRIES
+        while self.explore and run.converged and patience and run.history[-1] > self.floor:
+            room, reached = self.max_iter - len(run.history), run.history[-1]
+            if (
+                room <= _PROBE
+                or (shaken := method.shake(run.state, reached, _TRIES - patience)) is None
+            ):
+                break
+            probe = replace(self, max_iter=_PROBE)._descend(method, shaken)
+            if probe.history[-1] > reached * (1 - 100 * self.tol):
+                patience -= 1
+                continue
+            rest = replace(self, max_iter=room - 1)._descend(method, probe.state)
+            run = Run(rest.state, [*run.history, *rest.history], rest.converged)
+        return run
+
+    def _descend(self, method: Descent, state: State) -> Run:
         history: list[float] = []
         best, previous, streak, converged = inf, state, 0, False
         with Progress("Fitting") as progress:
             while len(history) < self.max_iter and not converged:
-                pushed = self.accelerate and streak > 1
+                slow = streak > 2 or (len(history) > 2 and not _is_brisk(history))
+                pushed = self.accelerate and streak > 1 and slow
                 start = state
                 if pushed:
                     push = (streak - 1) / (streak + 1)
                     start = method.constrain([a + push * (a - b) for a, b in zip(state, previous)])
                 candidate, objective = method.step(start, best)
-                if pushed and not objective <= best:
-                    streak = 1
-                else:
-                    previous, state, best, streak = state, candidate, objective, streak + 1
-                history.append(best)
-                converged = self.tol > 0 and state is candidate and self._settled(history)
+                if not history or objective <= best * (1 + 1e-10 * (not pushed)):
+                    previous, state, best = state, candidate, objective
+                    streak = streak + 1 if pushed else min(streak + 1, 2)
+                    history.append(best)
+                    converged = self.tol > 0 and self._settled(history)
+                else:  # only rounding can make a plain step worse, and then nothing is left to gain
+                    streak, converged = 1, self.tol > 0 and not pushed
+                    history.append(best)
                 progress.advance()
         return Run(state, history, converged)
 
@@ -80,6 +107,8 @@ class Driver:
         window, now = min(1 + len(history) // 8, 20), history[-1]
         if now <= self.floor:
             return True
+        if _is_brisk(history) and 0 < history[-2] - now <= 5 * self.tol * now:
+            return True  # all later steps together would gain under a fifth of this one
         return len(history) > window and history[-1 - window] - now <= window * self.tol * now
 
     def best_of(self, method: Descent, starts: Iterable[State]) -> Run:
@@ -93,6 +122,11 @@ class Driver:
                 break
         assert best is not None
         return best
+
+
+def _is_brisk(history: list[float]) -> bool:
+    """Whether the gains shrink so fast that momentum would only overshoot."""
+    return len(history) > 2 and 6 * (history[-2] - history[-1]) < history[-3] - history[-2]
 
 
 def record(model: Any, history: Array | list[float], converged: bool) -> None:

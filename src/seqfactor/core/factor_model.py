@@ -223,7 +223,7 @@ def _result_type(values: Array) -> np.dtype[Any]:
 def _warn_of_empty_slices(data: StoredData, labels: Labels, axes: Any) -> None:
     if not isinstance(data, MaskedData):
         return
-    counts = data.counts()
+    counts = data.counts
     for axis in axes:
         if not counts[axis].all():
             warn(

@@ -1,6 +1,6 @@
 """The converter for tables and tensors: from what the user gave to checked, bare data."""
 
-from math import isfinite
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,12 @@ def to_data(values: Array, labels: Labels) -> tuple[StoredData, float]:
         squares = total_squares(values)
     if 1e-60 < squares < 1e60:
         return DenseData(values, squares), 1.0
-    largest, unit = check_finite(values, labels), 1.0
-    if largest and not 1e-30 < largest < 1e30:
-        values, unit = values.astype(np.float64) / largest, largest
-    if isfinite(squares) or not np.isnan(values).any():
-        return DenseData(values), unit
-    require_memory(18 * values.size, "A fit with gaps", "Fit a part of the data.")
-    return MaskedData.from_nan(values), unit
+    if isnan(squares):
+        require_memory(18 * values.size, "A fit with gaps", "Fit a part of the data.")
+        with np.errstate(over="ignore", invalid="ignore"):
+            masked = MaskedData.from_nan(values)
+        if 1e-60 < masked.sum_squares < 1e60:
+            return masked, 1.0
+    largest = check_finite(values, labels) or 1.0
+    values = values / np.float64(largest)
+    return MaskedData.from_nan(values) if isnan(squares) else DenseData(values), largest

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from seqfactor.numerics.kernels import split_gaps
 from seqfactor.numerics.products import (
     Array,
     Factors,
@@ -264,9 +265,11 @@ class MaskedData:
 
     @classmethod
     def from_nan(cls, values: Array) -> "MaskedData":
-        observed = ~np.isnan(values)
-        filled = np.where(observed, values, np.float64(0))
-        return cls(DenseData(filled), DenseData(observed.astype(np.float64, order="C")))
+        flat = np.ascontiguousarray(values).reshape(-1)
+        filled, mask = np.empty(flat.size), np.empty(flat.size)
+        for span, part in _row_blocks(flat):
+            split_gaps(np.require(part, requirements="W"), filled[span], mask[span])
+        return cls(DenseData(filled.reshape(values.shape)), DenseData(mask.reshape(values.shape)))
 
     def transposed(self) -> "MaskedData":
         return MaskedData(self.filled.transposed(), self.mask.transposed())
@@ -275,6 +278,7 @@ class MaskedData:
         """A matrix with ``row`` taken from the observed cells of every row."""
         return MaskedData(DenseData(self.filled.values - row * self.mask.values), self.mask)
 
+    @cached_property
     def counts(self) -> list[Array]:
         """For each axis, the number of observed cells at each position."""
         ones = [np.ones((1, length)) for length in self.shape]

@@ -1,4 +1,4 @@
-"""Compiled steps on normal equations ``gram @ x = rhs``, one unknown vector per column of ``rhs``.
+"""Compiled steps, mostly on normal equations ``gram @ x = rhs`` with a problem per column.
 
 Arrays are C-contiguous float64, so that each kernel compiles once.
 """
@@ -13,6 +13,15 @@ from seqfactor.numerics.products import Array
 JITTER = 1e-14
 _TILE = 256
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+
+
+@_compiled
+def split_gaps(values: Array, filled: Array, mask: Array) -> None:
+    """Write ``values`` with zeros for NaN, and the 0/1 mask, in one pass without branches."""
+    for i in range(len(values)):
+        observed = values[i] == values[i]
+        filled[i] = values[i] if observed else 0.0
+        mask[i] = 1.0 if observed else 0.0
 
 
 @_compiled

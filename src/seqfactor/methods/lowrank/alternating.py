@@ -66,6 +66,7 @@ class Alternation:
                 factors[axis] = rule.improve(equations, factors[axis])
 
         error = _error(self.data, equations, factors, axis)
+        self.last_gram = equations.gram
         self._revive(factors, equations.gram)
         return factors, self._objective(error, squares) if self.restraint else error / total
 
@@ -76,13 +77,48 @@ class Alternation:
     def _revive(self, factors: Factors, gram: Array) -> None:
         """Point a component that has fallen to zero in a new direction; it is still zero."""
         diagonal = gram.diagonal() if gram.ndim == 2 else np.einsum("irr->r", gram)
-        if diagonal.all():
+        alive = factors[self.axes[-1]].any(axis=1)
+        if diagonal.all() and alive.all():
             return
-        dead = diagonal == 0
-        for axis, _ in self.updates:
-            factor = factors[axis]
-            drawn = self.rng.random((int(dead.sum()), factor.shape[1])) ** 4
-            factor[dead] = 0.0 if axis == self.axes[0] else drawn * (np.abs(factor).max() or 1.0)
+        dead = (diagonal == 0) | ~alive
+        for axis in self.axes:
+            drawn = self.rng.random((int(dead.sum()), factors[axis].shape[1])) ** 4
+            factors[axis][dead] = 0.0 if axis == self.axes[0] else drawn
+
+    def shake(self, state: Factors, objective: float, failures: int) -> Factors | None:
+        """Start afresh a component that is spent on nothing.
+
+        In CP's poor local minima a pattern is missed, while a component duplicates another,
+        cancels another, or is a spike that lies mostly in the gaps.
+        """
+        if len(state) < 3 or len(self.axes) < len(state) or len(state[0]) < 2:
+            return None
+        gram, last = self.last_gram, state[self.axes[-1]]
+        overlap = (
+            gram * (last @ last.T)
+            if gram.ndim == 2
+            else np.einsum("irs,ri,si->rs", gram, last, last)
+        )
+        overlap += np.diag(1e-12 * overlap.diagonal() + 1e-300)
+        worth = 1 / np.linalg.inv(overlap).diagonal()  # the error that dropping each would add
+        sizes = np.sqrt(overlap.diagonal())
+        energy = np.prod([_squares(factor) for factor in state], axis=0) + 1e-300
+        seen = overlap.diagonal() / energy * prod(self.data.shape) / self.data.n_observed
+        cosines = overlap / sizes / sizes[:, None]
+        left = objective * self.data.sum_squares
+        if seen.min() < 0.4:
+            worst = np.argmin(seen)
+        elif cosines.min() < -0.6:
+            worst = np.argmin(cosines.min(axis=0))
+        elif worth.min() < left * (0.01 if failures else 0.1):
+            worst = np.argmin(worth)
+        else:
+            return None
+        factors = [factor.copy() for factor in state]
+        for axis, rule in self.updates:
+            drawn = self.rng.standard_normal(factors[axis].shape[1])
+            factors[axis][worst] = rule.constrain(drawn) * (axis != self.axes[0])
+        return factors
 
     def constrain(self, state: Factors) -> Factors:
         for axis, rule in self.updates:
@@ -100,7 +136,7 @@ def project(
     """
     equations = penalised = next(data.equations(factors, [axis]))
     if isinstance(data, MaskedData):
-        missing = 1 - data.counts()[axis] * data.shape[axis] / prod(data.shape)
+        missing = 1 - data.counts[axis] * data.shape[axis] / prod(data.shape)
         others = np.prod([_squares(f) for d, f in enumerate(factors) if d != axis], axis=0)
         penalised = with_ridge(equations, ridge * missing[:, None] * others)
     factor = rule.solve(penalised, factors[axis])

@@ -175,7 +175,7 @@ class PCA(FactorModel):
         n, p = data.shape
         mean = np.zeros(p)
         if self.center:
-            mean = data.filled.contract_leading(np.ones((1, n)))[0] / data.counts()[1].clip(1)
+            mean = data.filled.contract_leading(np.ones((1, n)))[0] / data.counts[1].clip(1)
         centred = data.minus(mean) if self.center else data
         _refuse_constant(centred.sum_squares, data)
         left, values, right = self._svd(centred.filled, centred.sum_squares, rng, noise=True)

@@ -1,7 +1,7 @@
 """What CP and NMF share: starts, compression, the fit and its canonical form."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import chain, islice
 from math import prod, sqrt
@@ -72,7 +72,7 @@ class Polyadic(FactorModel):
         rng = generator(self.random_state)
         strength = restraint(data, rank, self.shrinkage)
         method = Alternation(data, rules, range(n_axes), rng, strength if gaps else 0.0)
-        driver = Driver(self.max_iter, self.tol, EXACT, self.accelerate)
+        driver = Driver(self.max_iter, self.tol, EXACT, self.accelerate, self.accelerate)
 
         if isinstance(self.init, str):
             run = driver.best_of(method, self._fresh_starts(data, method, driver, rng))
@@ -120,23 +120,32 @@ class Polyadic(FactorModel):
             return candidates
 
         core, bases = compress(data.filled if isinstance(data, MaskedData) else data, width, rng)
+        scale = size / data.n_observed
+        core *= scale
         if self.init == "svd":
             first = starts.pencil_start(core, rank) or starts.singular_start(core, rank, rng)
             first = [factor @ basis for factor, basis in zip(first, bases)]
-            first[0] *= size / data.n_observed
             first = starts.make_nonnegative(first, self.nonnegative_axes_)
             candidates = chain([first], islice(candidates, self.n_init - 1))
-        if not shortcut:
+        if not shortcut and not (gaps and self.accelerate):
             return candidates
 
         free = [axis not in self.nonnegative_axes_ for axis in range(len(shape))]
         kept = [None if is_free else basis for is_free, basis in zip(free, bases)]
-        copy = CompressedData(core, kept, data.sum_squares)
-        run = replace(driver, tol=driver.tol or 1e-6).best_of(
-            Alternation(copy, method.rules, method.axes, rng),
-            ([f @ b.T if ok else f for f, b, ok in zip(c, bases, free)] for c in candidates),
+        copy = Alternation(
+            CompressedData(core, kept, data.sum_squares * scale**2), method.rules, method.axes, rng
         )
-        return iter([[f @ b if ok else f for f, b, ok in zip(run.state, bases, free)]])
+
+        def settle(brief: Driver, found: Iterable[Factors]) -> Factors:
+            small = ([f @ b.T if ok else f for f, b, ok in zip(s, bases, free)] for s in found)
+            state = brief.best_of(copy, small).state
+            return [f @ b if ok else f for f, b, ok in zip(state, bases, free)]
+
+        if gaps:  # zeros in the gaps act as noise, which a long run would begin to fit
+            first = settle(Driver(15, 1e-4, explore=False), [next(candidates)])
+            spare = self._random_start(data, rng)
+            return chain([starts.without_spikes(first, spare, 1 / scale)], candidates)
+        return iter([settle(replace(driver, tol=driver.tol or 1e-6), candidates)])
 
     def _given_start(
         self,

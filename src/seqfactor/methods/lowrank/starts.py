@@ -92,3 +92,14 @@ def make_nonnegative(factors: Factors, nonnegative: Sequence[int]) -> Factors:
     for axis in nonnegative:
         factors[axis] = np.maximum(factors[axis], 0.01 * np.abs(factors[axis]))
     return factors
+
+
+def without_spikes(factors: Factors, spare: Factors, density: float) -> Factors:
+    """Swap for ``spare`` ones the components that rest on a handful of observed cells.
+
+    With zeros in the gaps, a few large cells can pass for a pattern, and a fit stays with them.
+    """
+    spread = [1 / np.sum(unit**4, axis=1).clip(1 / unit.shape[1]) for unit in normalise(factors)[1]]
+    support = density * np.prod(spread, axis=0)
+    spikes = (support < 0.1 * support.max()) & (support < 30)
+    return [np.where(spikes[:, None], other, factor) for factor, other in zip(factors, spare)]
