@@ -18,21 +18,19 @@ import problems
 import seqfactor as sf
 
 SLACK = 1.001
-PATIENCE = 12.0  # seconds that one run of a peer may take
+PATIENCE = 6.0  # seconds that one run of a peer may take
 
 
 @dataclass(frozen=True)
 class Contest:
-    name: str
     target: float
     ours: object
     rivals: dict
     problems: list
 
 
-CONTESTS = [
-    Contest(
-        "CP",
+CONTESTS = {
+    "cp": Contest(
         8,
         lambda rank, seed: sf.CP(rank, n_init=1, random_state=seed),
         {
@@ -43,15 +41,13 @@ CONTESTS = [
         },
         problems.tensors(nonnegative=False),
     ),
-    Contest(
-        "Non-negative CP",
+    "nonnegative": Contest(
         8,
         lambda rank, seed: sf.CP(rank, nonnegative=True, n_init=1, random_state=seed),
         {f"TensorLy HALS, {init}": peers.tensorly_hals(init) for init in ("random", "svd")},
         problems.tensors(nonnegative=True),
     ),
-    Contest(
-        "CP with gaps",
+    "gaps": Contest(
         20,
         lambda rank, seed: sf.CP(rank, n_init=1, random_state=seed),
         {
@@ -60,15 +56,13 @@ CONTESTS = [
         },
         problems.GAPPY,
     ),
-    Contest(
-        "NMF",
+    "nmf": Contest(
         3,
         lambda rank, seed: sf.NMF(rank, random_state=seed),
         {f"scikit-learn, {i}": peers.sklearn_nmf(i) for i in ("nndsvda", "nndsvd", "random")},
         problems.NONNEGATIVE_TABLES,
     ),
-    Contest(
-        "PCA",
+    "pca": Contest(
         1,
         lambda rank, seed: sf.PCA(rank, random_state=seed),
         {
@@ -77,7 +71,7 @@ CONTESTS = [
         },
         problems.TABLES,
     ),
-]
+}
 
 
 def timed(call, repeat_for=0.0):
@@ -143,23 +137,19 @@ def compare(contest, problem, seed):
     return ours, best, best.error <= goal, error / longer - 1
 
 
-def report(names, seed):
-    """Yield the lines of the Markdown tables."""
+def report(contest, seed):
+    """Yield the lines of a Markdown table."""
     warnings.simplefilter("ignore")
-    for contest in CONTESTS:
-        if names and contest.name not in names:
-            continue
-        yield from [f"### {contest.name}", ""]
-        yield "| Problem | Rank | seqfactor (ms) | Fastest peer | Peer (ms) | Ratio | Error gap |"
-        yield "|---|--:|--:|---|--:|--:|--:|"
-        ratios = []
-        for problem in contest.problems:
-            ours, best, reached, gap = compare(contest, problem, seed)
-            ratios.append(best.seconds / ours)
-            over = "" if reached else "> "
-            yield (
-                f"| {problem.name} | {problem.rank} | {ours * 1e3:,.1f} | {best.peer} | "
-                f"{over}{best.seconds * 1e3:,.1f} | {over}{ratios[-1]:.1f} | {gap:+.2%} |"
-            )
-        mean, target = np.exp(np.mean(np.log(ratios))), contest.target
-        yield f"\nGeometric mean **{mean:.1f}x** (target {target:g}x), lowest {min(ratios):.1f}x.\n"
+    yield "| Problem | Rank | seqfactor (ms) | Fastest peer | Peer (ms) | Ratio | Error gap |"
+    yield "|---|--:|--:|---|--:|--:|--:|"
+    ratios = []
+    for problem in contest.problems:
+        ours, best, reached, gap = compare(contest, problem, seed)
+        ratios.append(best.seconds / ours)
+        over = "" if reached else "> "
+        yield (
+            f"| {problem.name} | {problem.rank} | {ours * 1e3:,.1f} | {best.peer} | "
+            f"{over}{best.seconds * 1e3:,.1f} | {over}{ratios[-1]:.1f} | {gap:+.2%} |"
+        )
+    mean = np.exp(np.mean(np.log(ratios)))
+    yield f"\nGeometric mean **{mean:.1f}x** (target {contest.target}x), lowest {min(ratios):.1f}x."

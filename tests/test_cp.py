@@ -78,6 +78,23 @@ def test_large_gaps_of_any_shape_are_filled(pattern, nonnegative, rng):
     assert sf.factor_match_score(model, truth) > 0.99
 
 
+@quiet
+@pytest.mark.parametrize(("shape", "rank"), [((20, 20, 20, 20), 5), ((60, 50, 40), 6)])
+def test_one_start_seldom_sticks_on_a_spike_in_the_gaps(shape, rank, rng):
+    arrays = (
+        naive.with_gaps(naive.planted(shape, rank, rng, 0.1)[0], 0.85, rng) for _ in range(25)
+    )
+    assert sum(sf.CP(rank, n_init=1, random_state=0).fit(X).error_ > 0.11 for X in arrays) <= 2
+
+
+def test_negative_data_leave_a_nonnegative_model_finite(rng):
+    with pytest.warns(sf.SeqfactorWarning, match="redundant"):
+        model = sf.CP(3, nonnegative=True, tol=0, max_iter=1500, n_init=1).fit(
+            -rng.random((4, 3, 2))
+        )
+    assert (model.error_, np.abs(model.reconstruct()).max()) == (1, 0)
+
+
 def test_nonnegative_fit_meets_the_optimality_conditions(rng):
     X = naive.planted((12, 10, 8), 4, rng, 0.1, nonnegative=True)[0] - 0.02
     model = sf.CP(4, nonnegative=True, tol=1e-14, random_state=0).fit(X)

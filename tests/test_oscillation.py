@@ -60,6 +60,16 @@ def test_planted_rhythms_are_found(kind, rng):
     assert sum(finds(*plant_rhythm(draw(kind, rng), random_state=rng)) for _ in range(12)) >= 10
 
 
+def test_a_rhythm_under_six_larger_phantoms_is_listed_or_announced(rng):
+    X, period = plant_rhythm(sf.datasets.smoothed_noise(300, 200, rng, 10), 0.1, 15, rng)
+    table = sf.oscillation_test(X)
+    assert table.verdict.tolist()[4:] == ["oscillation"] * 2
+    assert table.index[4] != "component_5"
+    assert table.period.iloc[5] == pytest.approx(period, 0.01)
+    with pytest.warns(sf.SeqfactorWarning, match="No component listed carries .* 20 steps"):
+        sf.oscillation_test(X, model=sf.PCA(3).fit(X))
+
+
 def test_walks_give_a_trend_and_phantoms():
     table = sf.oscillation_test(random_walks(200, 300, 0))
     assert table.verdict.tolist() == ["aperiodic"] + ["phantom"] * 5

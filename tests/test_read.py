@@ -163,6 +163,12 @@ def test_ambiguity_names_the_flag_that_settles_it(read, text, flag, options, fir
     assert read(text, **options).values.flat[0] == first
 
 
+def test_a_spreadsheets_day_numbers_are_dates(read):
+    assert_array_equal(
+        read("date,x\n44201,1\n44208,2\n").date, pd.to_datetime(["2021-01-05", "2021-01-12"])
+    )
+
+
 def npy(array):
     np.save(buffer := io.BytesIO(), array)
     return buffer.getvalue()

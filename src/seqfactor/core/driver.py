@@ -53,7 +53,7 @@ class Driver:
 
     With ``accelerate`` each step starts from a point pushed on along the last move (Nesterov's
     momentum). A step that comes out worse is discarded and the momentum starts again, so the
-    objective never rises. With ``explore`` a converged run tries the ways out that the method offers.
+    objective never rises. With ``explore`` a converged run tries the method's ways out.
     """
 
     max_iter: int

@@ -60,7 +60,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         return None
 
     def _store(self, factors: Factors, weights: Array, error: float) -> None:
-        self.factors_ = [np.ascontiguousarray(factor.T) for factor in factors]
+        self.factors_ = [factor.T for factor in factors]
         self.weights_, self.error_, self.n_components_ = weights, error, len(weights)
 
     def fit(self, X: Any, y: object = None) -> Self:

@@ -21,7 +21,7 @@ def _encode(
 ) -> tuple[Array, pd.Index, pd.Index | None]:
     """Each row's position along an axis, the axis's labels, and text labels in the file's order."""
     codes, distinct = pd.factorize(column)
-    merged, labels = pd.factorize(cells.to_labels(pd.Index(distinct), options))
+    merged, labels = pd.factorize(cells.to_labels(pd.Index(distinct, name=column.name), options))
     ranking, first_seen = cells.value_order(labels), None
     if ranking is None and sort_text:
         ranking, first_seen = cells.natural_order(labels), labels

@@ -116,6 +116,9 @@ def to_numbers(texts: Iterable[str], decimal: str, options: Options) -> tuple[Ar
 
 def to_labels(distinct: pd.Index, options: Options) -> pd.Index:
     """Labels as whole numbers, dates or times of day, if all of them are; else as they are."""
+    serial = distinct.dtype.kind == "f" and distinct.min() > 10_000 and distinct.max() < 80_000
+    if serial and str(distinct.name).lower() in ("date", "datetime"):  # a spreadsheet's day count
+        return pd.to_datetime(distinct, unit="D", origin="1899-12-30").round("s")
     if distinct.dtype.kind == "f" and (np.abs(distinct) < 2**53).all() and not any(distinct % 1):
         distinct = distinct.astype(np.int64)
     dates = as_dates(distinct)

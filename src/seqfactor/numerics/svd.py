@@ -64,7 +64,8 @@ def truncated_svd(
         gram = data.gram(side)
         values, vectors = _lanczos(lambda v: v @ gram, short, rank, 1e-6 * tol, rng)
     else:
-        values, vectors = leading_eigh(data.gram(side), rank)
+        gram = data.gram(side)
+        values, vectors = _across_gap(gram, rank, rng) or leading_eigh(gram, rank)
 
     if values[-1] > _SQUARING_LIMIT * (scale or data.sum_squares):
         singular = np.sqrt(values)
@@ -76,6 +77,20 @@ def truncated_svd(
         left, singular, right = np.linalg.svd(matrix if side else matrix.T, full_matrices=False)
         others, singular, vectors = left.T[:rank], singular[:rank], right[:rank]
     return (others, singular, vectors) if side else (vectors, singular, others)
+
+
+def _across_gap(gram: Array, rank: int, rng: np.random.Generator) -> tuple[Array, Array] | None:
+    """Leading eigenpairs by a few power steps, if a wide gap below them makes that exact."""
+    trace = np.trace(gram)
+    if len(gram) < 5 * rank + 30 or trace**2 > rank * np.vdot(gram, gram):
+        return None
+    basis = rng.standard_normal((rank + 2, len(gram)))
+    for _ in range(2):
+        basis = orthonormal_rows(basis @ gram @ gram)
+    values, rotation = leading_eigh(basis @ gram @ basis.T, rank)
+    vectors = rotation @ basis
+    miss = np.abs(vectors @ gram - values[:, None] * vectors).max(axis=1)
+    return (values, vectors) if (miss < 1e-10 * values).all() else None
 
 
 def _lanczos(

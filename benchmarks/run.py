@@ -1,0 +1,57 @@
+"""Measure seqfactor, and write the tables of docs/benchmarks.md.
+
+    python benchmarks/run.py [--seed N] [SECTION ...]
+
+A section that is not named keeps its last table. To add one, give a `report(seed)` that yields
+Markdown lines a place in SECTIONS, and a pair of markers in the page.
+"""
+
+import argparse
+import os
+import platform
+import re
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import footprint
+import ranks
+import rhythms
+import speed
+from threadpoolctl import threadpool_info
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+SECTIONS = {name: partial(speed.report, contest) for name, contest in speed.CONTESTS.items()}
+SECTIONS |= {"footprint": footprint.report, "rhythms": rhythms.report, "ranks": ranks.report}
+
+
+def machine():
+    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    packages = ("numpy", "numba", "scikit-learn", "tensorly", "pyttb")
+    yield (
+        f"{os.cpu_count()} {platform.machine()} cores; {blas['internal_api']} with "
+        f"{blas.get('architecture')} kernels; Python {platform.python_version()}; "
+        + ", ".join(f"{name} {version(name)}" for name in packages)
+        + "."
+    )
+
+
+def write(name, lines):
+    kept = []
+    for line in lines:
+        print(line, flush=True)
+        kept.append(line)
+    start, end = f"<!-- {name} -->\n", f"<!-- end of {name} -->"
+    body = start + "\n".join(kept) + "\n" + end
+    page = re.sub(f"{start}.*?{end}", lambda _: body, PAGE.read_text("utf-8"), flags=re.DOTALL)
+    PAGE.write_text(page, "utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    parser.add_argument("--seed", type=int, default=2027)
+    arguments = parser.parse_args()
+    write("machine", machine())
+    for section in arguments.sections or SECTIONS:
+        write(section, SECTIONS[section](arguments.seed))
