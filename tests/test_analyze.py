@@ -96,6 +96,30 @@ def test_metadata_join_by_label_to_order_and_colour(rhythm, tmp_path):
         sf.analyze(rhythm.set_axis([f"T{k}" for k in range(120)]), metadata=metadata)
 
 
+def test_numeric_metadata_join_on_the_identifier_and_not_the_row_number(rhythm, tmp_path, rng):
+    data = rhythm.set_axis(pd.RangeIndex(120, name="sample"))
+    metadata = pd.DataFrame({"hour": rhythm.index + 0.5, "code": range(120)}).sample(
+        frac=1, random_state=0
+    )
+    metadata = metadata.reset_index(drop=True)
+    metadata.to_csv(tmp_path / "meta.csv")
+    for given in (metadata, tmp_path / "meta.csv"):
+        assert sf.analyze(data, "hour", 2, metadata=given).components.period.iloc[
+            0
+        ] == pytest.approx(24, 0.01)
+    with pytest.raises(sf.InputError, match="both match"):
+        sf.analyze(data, metadata=metadata.assign(other=rng.permutation(120)))
+
+
+def test_levels_of_an_index_are_metadata_and_sample_numbers_are_not_time(rhythm, tmp_path):
+    levels = pd.MultiIndex.from_arrays([["x", "y"] * 60, rhythm.index], names=["batch", "time"])
+    for data in (rhythm.set_axis(levels), xr.DataArray(rhythm.set_axis(levels))):
+        result = sf.analyze(data, "time", 2, out=tmp_path, force=True)
+        assert result.components.period.iloc[0] == pytest.approx(24, 0.01)
+    assert sf.analyze(xr.DataArray(rhythm.values, dims=[0, 1]), rank=2).order.axis == 0
+    assert sf.analyze(rhythm.set_axis([f"S{k}" for k in range(120)]), rank=2).order is None
+
+
 def test_wholly_missing_steps_are_interpolated_and_empty_variables_stay_empty(rhythm):
     rhythm.iloc[5], rhythm["none"] = np.nan, np.nan
     completed = sf.analyze(rhythm, rank=2).completed
@@ -135,7 +159,11 @@ def test_force_replaces_our_files_only(rhythm, tmp_path):
     sf.analyze(rhythm.mask(rhythm > 1.2), rank=1, out=tmp_path)
     with pytest.raises(sf.InputError, match="--force"):
         sf.analyze(rhythm, rank=1, out=tmp_path)
-    sf.analyze(rhythm, rank=1, out=tmp_path, force=True)
+    with pytest.raises(sf.InputError, match="replace the input"):
+        sf.analyze(tmp_path / "completed.csv", out=tmp_path, force=True)
+    (tmp_path / "factors/mine.csv").write_text("mine")
+    sf.analyze(rhythm.rename_axis("hour"), rank=1, out=tmp_path, force=True)
+    assert sorted(os.listdir(tmp_path / "factors")) == ["a__i_.csv", "hour.csv", "mine.csv"]
     assert (tmp_path / "notes.txt").read_text() == "mine"
     assert not (tmp_path / "completed.csv").exists()
 

@@ -142,6 +142,37 @@ def test_uneven_shuffled_repeated_times_with_gaps(rng):
     assert "h (" in sf.oscillation_test(frame).reason.iloc[0]
 
 
+@pytest.mark.filterwarnings("ignore:Long holes")
+@pytest.mark.parametrize("late", [[95], [110], [720], [1e5], 720 + np.arange(0, 60, 2)])
+def test_long_holes_neither_make_a_rhythm_nor_bend_one(late, rng):
+    hours = np.r_[np.arange(0, 72, 2), late]
+    tables = [pd.DataFrame(rng.normal(size=(len(hours), 100)), hours) for _ in range(20)]
+    assert sum(len(rhythms(table)) > 0 for table in tables) <= 2
+    assert finds(tables[0] + np.sin(2 * np.pi * (hours[:, None] / 24 + rng.random(100))), 24)
+
+
+@pytest.mark.parametrize("n", [12, 24])
+def test_false_alarms_in_short_series(n, rng):
+    assert sum(len(rhythms(rng.normal(size=n))) for _ in range(300)) <= stats.binom.ppf(
+        0.9, 300, 0.05
+    )
+
+
+def test_one_whole_cycle_is_undetermined(rng):
+    hours = np.arange(0, 24, 2)
+    X = np.cos(2 * np.pi * (hours[:, None] / 24 + rng.random(100))) + 0.3 * rng.normal(
+        size=(12, 100)
+    )
+    table = sf.oscillation_test(pd.DataFrame(X, hours))[:2]
+    assert set(table.verdict) == {"undetermined"}
+    assert table.period.tolist() == pytest.approx([24, 24], 0.1)
+
+
+def test_the_models_ordered_axis_is_the_default(rng):
+    X = np.sin(T / 4 + rng.random((20, 1))) + rng.normal(size=(20, 300))
+    assert finds(X, 8 * np.pi, model=sf.PCA(2, order=1, sample_axis=1).fit(X))
+
+
 def test_sorted_samples_keep_their_order_despite_numeric_names(rng):
     frame = pd.DataFrame(
         plant_rhythm(random_walks(200, 20, rng), 0.3, 10, rng)[0], rng.permutation(200)

@@ -44,10 +44,9 @@ def seqfactor_(
 
 
 def _analyze(words: list[str], data: Path, out: Path, force: bool, **settings: Any) -> None:
-    from seqfactor.io.writing import check_free
-    from seqfactor.workflows.analysis import OUTPUTS
+    from seqfactor.workflows.analysis import check_output
 
-    check_free(out, OUTPUTS, force)
+    check_output(out, force, [data, settings.get("metadata"), settings.get("mask")])
     result = replace(seqfactor.analyze(data, **settings), command=shlex.join(["seqfactor", *words]))
     report = result.write(out, force)
     for topic, reason in result.choices.items():
@@ -196,7 +195,7 @@ def apply(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Score new samples with a saved model."""
+    """Score new samples with a saved model: their factors times the components' weights."""
     from seqfactor.io.writing import check_free_file, staged, write_array
 
     if out is not None:

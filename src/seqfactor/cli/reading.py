@@ -15,6 +15,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
         "Columns that hold labels. Alone, the other columns form one more axis.",
     ),
     "value": (str, "NAME", "The column of values in a long table, or the array in a file."),
+    "ignore": (str, "A,B", "Columns to leave out."),
     "transpose": (bool, None, "Reverse the axes."),
     "missing": (list[str], "VALUE", "A code that means a gap. May be repeated."),
     "mask": (Path, "FILE", "A file of the same shape that is true or 1 at the gaps."),

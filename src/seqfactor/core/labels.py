@@ -83,7 +83,7 @@ class Labels:
         coords = {}
         for name, index in zip(self.names, self.indexes):
             if index is not None:
-                coords[name] = index.to_flat_index().rename(name)
+                coords[name] = (name, index.to_flat_index().rename(name))
         return xr.DataArray(values, dims=self.names, coords=coords)
 
 

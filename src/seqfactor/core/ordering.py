@@ -24,13 +24,15 @@ class Coordinates:
 
 
 TIME_NAME = re.compile(
-    r"(pseudo|date)?(time|date|year|month|week|day|hour|minute|second)s?(stamp|[ _]?point)?"
-    r"([ _.]\w{1,5}|\s*[(\[].*)?",
+    r"((pseudo|date)?(time|date|year|month|week|day|hour|minute|second)s?(stamp|[ _]?point)?"
+    r"|zt|hpi|dpi)([ _.][a-z]{1,5}|\s*[(\[].*)?",
     re.IGNORECASE,
 )
 # Axes whose labels may be numbers, and still only name things.
 IDENTIFIER_NAME = re.compile(
-    r"(sample|site|subject|patient|replicate|gene|cell|name|obs|var)s?|(.*[ _.])?id", re.IGNORECASE
+    r"(sample|site|subject|patient|mouse|animal|donor|rep|replicate|gene|probe|cell|name|obs|var)s?"
+    r"([ _.]?(id|name|symbol))?|(.*[ _.])?id|symbol",
+    re.IGNORECASE,
 )
 
 

@@ -83,7 +83,9 @@ def split_half_stability(model: Any, X: Any, rng: np.random.Generator) -> Array:
     halves = np.arange(values.shape[long]) * 4 // values.shape[long] % 2
     for half in (0, 1):
         part = values.compress(halves == half, long)
-        rank = min(model.n_components_, *part.shape)
+        # One more component, if there is room, lets the last swap places with a near equal.
+        spare = 2 * model.n_components_ + 2 < min(part.shape)
+        rank = min(model.n_components_ + spare, *part.shape)
         axes = {"order": None, "sample_axis": model.sample_axis_}
         fit = refit_without(model, part, np.array(False), rng, n_components=rank, **axes)
         span = fit.factors_[1 - long] if fit else np.zeros((values.shape[1 - long], 1))

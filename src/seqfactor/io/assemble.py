@@ -48,13 +48,24 @@ def assemble(table: Table, layout: Layout, options: Options, mark_gaps: Any) -> 
             )
         code, coords[name], seen = _encode(column.rename(name), options, len(layout.keys) > 1)
         codes.append(code)
+        clock = coords[name].dtype.kind == "m" and len(layout.keys) == 1 and not options.axes
+        if clock and len(code) > len(coords[name]) and (np.diff(code) < 0).any():
+            raise InputError(
+                f"The times of day in column {name!r} come round again. If they run over several "
+                f"days, add the dates or use hours since the start. If they are replicates to be "
+                f"averaged, pass --axes {name}."
+            )
         if seen is not None:
             file_order[name] = seen.tolist()
     places = np.zeros(1, int)
     if layout.across is not None:
         names = [table.names[k] or f"column_{k + 1}" for k in layout.values]
         numbers = pd.Series([cells.to_number(name, table.decimal) for name in names], dtype=float)
-        across = pd.Series(names) if numbers.hasnans else numbers
+        across = (
+            numbers
+            if numbers.count() == len(names) and numbers.nunique() == len(set(names))
+            else pd.Series(names)
+        )
         places, coords[layout.across], _ = _encode(across.rename(layout.across), options, False)
 
     shape = tuple(len(labels) for labels in coords.values())

@@ -22,7 +22,6 @@ GAPS = frozenset(
         "nan",
         "-nan",
         "null",
-        "none",
         "nil",
         "missing",
         "nd",
@@ -72,7 +71,7 @@ def _plain(text: str) -> str:
 
 
 def is_gap(text: str, options: Options) -> bool:
-    return text.lower() in GAPS or text in options.missing
+    return text.lower() in GAPS or text == "None" or text in options.missing
 
 
 def is_number(text: str) -> bool:

@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing
+from seqfactor.core.ordering import IDENTIFIER_NAME
 from seqfactor.io import cells
 from seqfactor.io.header import Row, find_header
 from seqfactor.io.options import Options
@@ -109,7 +111,8 @@ def parse_table(text: str, options: Options, separator: str | None = None) -> Ta
     ]
     names, named, body = find_header(sample, options)
 
-    frame = _body(text, separator, body[0].line, len(names), None)
+    verbatim = [k for k, name in enumerate(names[:50]) if named and _are_codes(name, k, body)]
+    frame = _body(text, separator, body[0].line, len(names), dict.fromkeys(verbatim, str))
     spelled = [frame[k] for k, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
     distinct = [str(cell).strip() for column in spelled for cell in column.dropna().unique()[:1000]]
     seen = [cell for row in body[:30] for cell in row.cells[:500]]
@@ -117,16 +120,29 @@ def parse_table(text: str, options: Options, separator: str | None = None) -> Ta
     if decimal == ",":
         options.notes.append("decimal commas")
         frame = _body(text, separator, body[0].line, len(names), str)
-    frame, strays = _typed(_without_summary(frame, options), names, decimal, options)
+    frame, strays = _typed(_without_summary(frame, options), names, verbatim, decimal, options)
 
     # A column with neither a name nor a value is a stray separator.
     kept = [k for k, name in enumerate(names) if (name and named) or frame[k].notna().any()]
+    whole = Table(frame, names, named, strays, decimal)
+    ignored = {whole.column(name, "--ignore") for name in options.ignore}
+    kept = [k for k in kept if k not in ignored]
     frame = frame[kept].set_axis(range(len(kept)), axis=1)
     strays = {new: strays[old] for new, old in enumerate(kept) if old in strays}
     return Table(frame, [names[k] for k in kept], named, strays, decimal)
 
 
-def _body(text: str, separator: str, first: int, width: int, dtype: type | None) -> pd.DataFrame:
+def _are_codes(name: str, column: int, body: list[Row]) -> bool:
+    """Whether identifiers such as 007 or 103.10 would lose their spelling as numbers."""
+    if not IDENTIFIER_NAME.fullmatch(name):
+        return False
+    spelled = [row.cells[column] for row in body if len(row.cells) > column]
+    return any(
+        cells.is_number(c) and not re.fullmatch(r"(0|[1-9]\d{0,14})(\.0)?", c) for c in spelled
+    )
+
+
+def _body(text: str, separator: str, first: int, width: int, dtype: Any) -> pd.DataFrame:
     """The rows from line ``first`` on. A row of the wrong width is refused, never padded."""
     rest = text.split("\n", first - 1)[-1]
     try:
@@ -178,7 +194,7 @@ def _without_summary(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
 
 
 def _typed(
-    frame: pd.DataFrame, names: list[str], decimal: str, options: Options
+    frame: pd.DataFrame, names: list[str], verbatim: list[int], decimal: str, options: Options
 ) -> tuple[pd.DataFrame, dict[int, str]]:
     columns, strays = {}, {}
     for k, column in frame.items():
@@ -188,13 +204,13 @@ def _typed(
         codes, distinct = pd.factorize(column)
         texts = np.array([*(cells.tidy(str(cell)) for cell in distinct), ""], dtype=object)
         values, is_text = cells.to_numbers(texts, decimal, options)
-        if not is_text.any():
+        if not is_text.any() and k not in verbatim:
             columns[k] = values[codes]
             continue
         columns[k] = np.array([text or None for text in texts], dtype=object)[codes]
         bad = is_text[codes]
         measured = all(re.fullmatch(r"[-+<>$€£]?[\d.,]+ ?[^\d\s]{0,6}", t) for t in texts[is_text])
-        if measured or bad.sum() <= np.sum(~np.isnan(values[codes])):
+        if k not in verbatim and (measured or bad.sum() <= np.sum(~np.isnan(values[codes]))):
             row = int(np.argmax(bad))
             strays[k] = (
                 f"Line {frame.index[row]}, column {names[k]!r}, holds {texts[codes[row]]!r}, which "

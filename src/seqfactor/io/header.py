@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqfactor.core.errors import InputError, counted
+from seqfactor.core.ordering import IDENTIFIER_NAME
 from seqfactor.io import cells
 from seqfactor.io.options import Options
 
@@ -39,6 +40,16 @@ def find_header(rows: list[Row], options: Options) -> tuple[list[str], bool, lis
     if header is None:
         options.notes.append("no header (--header 1 if there is one)")
         return [f"column_{k + 1}" for k in range(width)], False, body
+
+    # Repeated names are replicates, unless a second row of names tells them apart.
+    given = [cell for cell in header.cells if cell]
+    above = any(sum(map(bool, row.cells[1:])) > 1 for row in rows[: rows.index(header)])
+    bare = any(len(row.cells) > 2 and not any(row.cells[1:]) for row in body[:2])
+    if len(set(given)) < len(given) and (above or bare) and options.header is None:
+        raise InputError(
+            "The columns are named on two rows, and repeat on each. Join each pair of names into "
+            "one, such as WT_0, or save the table with one value per row."
+        )
 
     names = list(header.cells)
     while len(names) > width and not names[-1]:
@@ -152,11 +163,8 @@ def _numbers_are_names(first: list[str], later: list[list[str]], columns: list[i
         return 0 not in columns or len(own) > 4 or own[0] == 0
     if 0 in columns:
         return False
-    if re.fullmatch(
-        r"(?i)(gene|sample|name|id|variable|feature|time|subject)s?([ _]?(id|name))?", first[0]
-    ):
+    if IDENTIFIER_NAME.fullmatch(first[0]) or first[0].lower() in ("variable", "feature", "time"):
         return True
-    whole = (
-        not (own % 1).any() and len(set(own)) == len(own) and all((row % 1).any() for row in others)
-    )
-    return whole or (sorted_(own) and len(own) > 4 and sum(map(sorted_, others)) < len(others) / 2)
+    whole = not (own % 1).any() and all((row % 1).any() for row in others)
+    rising = sorted_(own) and len(own) > 4 and sum(map(sorted_, others)) < len(others) / 2
+    return rising or (whole and (len(set(own)) == len(own) or bool((np.diff(own) >= 0).all())))

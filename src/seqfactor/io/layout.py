@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, listing
-from seqfactor.core.ordering import NUMBERED, TIME_NAME
+from seqfactor.core.ordering import IDENTIFIER_NAME, NUMBERED, TIME_NAME
 from seqfactor.io.cells import to_labels
 from seqfactor.io.delimited import Table
 from seqfactor.io.options import Options
 
 _LABEL = re.compile(
-    r"|t|index|id|row|sample|site|subject|frame|step|depth|dose|position|wavelength|unnamed: 0"
-    r"|.*[ _.]id|(sample|depth|dose|position|wavelength|age)[ _(].*",
+    r"|t|index|row|frame|step|unnamed: 0|(.*[ _])?time([ _(].*)?"
+    r"|(depth|dose|conc|concentration|position|wavelength)([ _(].*)?",
     re.IGNORECASE,
 )
+_ANNOTATIONS = ("start", "end", "length", "width")  # of a gene, beside its chromosome
 _CALENDAR_PARTS = [("year", "month", "day"), ("year", "month"), ("year", "quarter")]
 
 
@@ -101,7 +102,12 @@ def _series_of_columns(table: Table, values: list[int]) -> list[int]:
     """Columns such as t0, t1, ..., without a few others before them, such as a trial number."""
     stem = _stem(table.names[values[-1]]) if values else None
     alike = [k for k in values if stem and _stem(table.names[k]) == stem]
-    return alike if len(alike) >= 0.7 * len(values) and alike == values[-len(alike) :] else values
+    others = values[: len(values) - len(alike)]
+    numbering = all(
+        _repeats(table, k) and not (table.frame[k] % 1).any() for k in others if table.is_numeric(k)
+    )
+    series = len(alike) >= 0.7 * len(values) and alike == values[len(others) :]
+    return alike if series and numbering else values
 
 
 def _across(table: Table, values: list[int]) -> str:
@@ -115,10 +121,11 @@ def _repeats(table: Table, column: int) -> bool:
     return 2 * table.frame[column].nunique() <= len(table.frame)
 
 
-def _grid(table: Table, columns: list[int]) -> list[int] | None:
+def _grid(table: Table, columns: list[int], replicated: bool = True) -> list[int] | None:
     """The axes among ``columns``, if each row is nearly alone in its cell of a well-filled grid.
 
-    A column that another one determines, such as a subject's group, is no axis.
+    If ``replicated``, cells may repeat, provided that the columns are plainly labels. A column
+    that another one determines, such as a subject's group, is no axis.
     """
     if not 2 <= len(columns) <= 12:
         return None
@@ -130,10 +137,16 @@ def _grid(table: Table, columns: list[int]) -> list[int] | None:
         if levels[k] > 1 and not any(joint):
             axes.append(k)
     n_rows, axes = len(table.frame), sorted(axes)
-    if len(axes) < 2 or not 0.8 * n_rows <= prod(levels[k] for k in axes) <= 3 * n_rows:
+    size = prod(levels[k] for k in axes)
+    if len(axes) < 2 or size > 3 * n_rows:
         return None
-    cells = np.ravel_multi_index([codes[k] for k in axes], [levels[k] for k in axes])
-    return axes if len(pd.unique(cells)) >= 0.8 * n_rows else None
+    filled = len(
+        pd.unique(np.ravel_multi_index([codes[k] for k in axes], [levels[k] for k in axes]))
+    )
+    labels = all(not table.is_numeric(k) or _is_key_name(table, k) for k in columns)
+    return (
+        axes if filled >= 0.8 * n_rows or (replicated and labels and filled >= 0.8 * size) else None
+    )
 
 
 def _calendar(table: Table) -> Layout | None:
@@ -163,7 +176,7 @@ def _long(table: Table) -> Layout | None:
                 return _layout(table, keys, [value], None)
     for count in range(2, min(len(columns) - 1, 7)):
         labelled = any(not table.is_numeric(k) or _is_key_name(table, k) for k in columns[:count])
-        if labelled and (keys := _grid(table, columns[:count])):
+        if labelled and (keys := _grid(table, columns[:count], replicated=False)):
             values = _numbers(table, columns[:count])
             return _layout(table, keys, values, _across(table, values))
     return None
@@ -176,9 +189,10 @@ def _is_remark(table: Table, k: int) -> bool:
 
 
 def _is_key_name(table: Table, k: int) -> bool:
-    return table.named and bool(
-        TIME_NAME.fullmatch(table.names[k]) or _LABEL.fullmatch(table.names[k])
-    )
+    """Whether a column's name marks it as labels, and it is not one of a series like dose_1."""
+    name, stem = table.names[k], _stem(table.names[k])
+    known = any(pattern.fullmatch(name) for pattern in (TIME_NAME, IDENTIFIER_NAME, _LABEL))
+    return table.named and known and stem is None
 
 
 def _holds_dates(column: pd.Series, options: Options) -> bool:
@@ -188,31 +202,31 @@ def _holds_dates(column: pd.Series, options: Options) -> bool:
 
 def _wide(table: Table, options: Options, values: list[int]) -> Layout:
     """Rows labelled by one column, or by none."""
-    frame = table.frame
+    frame, several = table.frame, table.frame.shape[1] > 1
     texts = [k for k in frame if not table.is_numeric(k) and (k == 0 or k not in table.strays)]
     times = [k for k in frame if table.named and TIME_NAME.fullmatch(table.names[k])]
-    times = times if len(times) <= 3 else times[:1] * (times[0] == 0 and not _stem(table.names[0]))
-    dated = [k for k in dict.fromkeys([*texts, 0]) if _holds_dates(frame[k], options)]
-    dated = [k for k in dated if frame.shape[1] > 1]
-    first = frame[0]
-    steps = np.diff(np.sort(first.to_numpy())) if table.is_numeric(0) else np.zeros(0)
+    if len(times) > 3:  # a series of measurements, such as time_a, time_b, ...
+        times = []
+    dated = [k for k in dict.fromkeys([*texts, 0]) if several and _holds_dates(frame[k], options)]
+    steps = np.diff(np.sort(frame[0].to_numpy())) if table.is_numeric(0) else np.zeros(0)
     counting = len(steps) > 3 and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3)
-    leading = (
-        [0] if frame.shape[1] > 1 and (0 in texts or counting or _is_key_name(table, 0)) else []
-    )
-    candidates = [k for k in [*dated, *leading, *times, *texts] if not _repeats(table, k)]
+    leading = [0] if several and (0 in texts or counting or _is_key_name(table, 0)) else []
+
+    keys = [k for k in [*dated, *leading, *times, *texts] if not _repeats(table, k)][:1]
     # A column that only numbers the rows gives way to one that dates them.
-    if times and candidates[:1] == [0] and table.is_numeric(0) and frame[times[0]].is_unique:
-        candidates = times
-    keys = candidates[:1] or [k for k in [*dated, *times] if not texts or texts == [k]][:1]
-    values = [k for k in values if k not in [*keys, *leading, *times]] or [
-        k for k in values if k not in keys
-    ]
-    if not keys and texts and (len(texts) > 1 or len(values) < 4 or times):
+    if times and keys == [0] and table.is_numeric(0) and frame[times[0]].is_unique:
+        keys = times[:1]
+    labels = list(dict.fromkeys([*dated, *leading, *times, *texts]))
+    if not keys and len(labels) == 1 and (dated or not texts):  # replicates, to be averaged
+        keys = labels
+    if table.find("chr") is not None or table.find("chromosome") is not None:
+        labels += [k for k in values if table.names[k].lower() in _ANNOTATIONS]
+    values = [k for k in values if k not in labels] or [k for k in values if k not in keys]
+    if not keys and labels and several and (len(labels) > 1 or len(values) < 4):
         raise InputError(
-            f"The labels in {listing(table.names[k] for k in texts)} repeat, and the layout is not "
-            "clear. For a long table give --axes A,B,C --value V; if the remaining columns form "
-            "one more axis, --axes alone; for one sample per row, --axes row. The columns are "
+            f"The labels in {listing(table.names[k] for k in labels)} repeat, and the layout is "
+            "not clear. For a long table give --axes A,B,C --value V; if the remaining columns "
+            "form one more axis, --axes alone; for one sample per row, --axes row. The columns are "
             f"{listing(table.names, 8)}."
         )
     return _layout(table, keys, values, _across(table, values) if table.named else "column")

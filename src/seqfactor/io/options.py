@@ -19,6 +19,7 @@ class Options:
     dates: str | None = None
     sheet: str | None = None
     encoding: str = "utf-8-sig"
+    ignore: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ def read(
     axes: str | Sequence[str] | None = None,
     value: str | None = None,
     *,
+    ignore: str | Sequence[str] | None = None,
     transpose: bool = False,
     missing: str | float | Sequence[str | float] | None = None,
     mask: FilePath | None = None,
@@ -57,6 +58,8 @@ def read(
         For an array file, names for its axes.
     value : str, optional
         The column of values in a long table, or the array to take from a file that has several.
+    ignore : list of str, or "A,B", optional
+        Columns to leave out.
     transpose : bool, default=False
         Reverse the axes.
     missing : value or list of values, optional
@@ -77,11 +80,20 @@ def read(
         that describe an axis's labels are further coordinates. ``attrs["reading"]`` is the line.
     """
     path = Path(path)
-    if isinstance(axes, str):
-        axes = [name.strip() for name in axes.split(",")]
     codes = [] if missing is None else [str(code) for code in np.ravel(missing).tolist()]
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
-    options = Options(axes or (), value, codes, header, separator, decimal, dates, sheet, encoding)
+    options = Options(
+        _names(axes),
+        value,
+        codes,
+        header,
+        separator,
+        decimal,
+        dates,
+        sheet,
+        encoding,
+        _names(ignore),
+    )
     with _blamed_on(path):
         array = _read_array(path, options)
         if mask is not None:
@@ -97,6 +109,10 @@ def read(
     if not quiet:
         print(array.attrs["reading"], file=sys.stderr)
     return array
+
+
+def _names(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given or ()
 
 
 @contextmanager
@@ -190,8 +206,8 @@ def _masked(array: xr.DataArray, path: Path) -> xr.DataArray:
     return array.where(flags == 0)
 
 
-def read_metadata(path: FilePath) -> pd.DataFrame:
+def read_metadata(path: FilePath, options: Options) -> pd.DataFrame:
     """A table that describes samples, with its columns as they are."""
     with _blamed_on(Path(path)):
-        table = _read_table(Path(path), Options())
+        table = _read_table(Path(path), options)
     return table.frame.set_axis(table.names, axis=1)

@@ -51,8 +51,9 @@ def _verdicts(result: "Result") -> Iterator[str]:
         yield "The data have no ordered axis, so the components were not tested for rhythms."
         return
     table, unit, along = result.components, result.oscillations.unit, result.order.name
+    yield from result.oscillations.notes
     if result.oscillations.spectrum is None:
-        yield f"Testing for rhythms takes {FEWEST_POINTS} points, and {along} has fewer."
+        yield f"Along {along} there are fewer than the {FEWEST_POINTS} points that a rhythm test takes."
         return
     for (verdict, period), group in table.groupby(["verdict", "period"]):
         same, length = table.index.isin(group.index), quantity(period, unit)

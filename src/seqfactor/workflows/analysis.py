@@ -1,6 +1,8 @@
 """`analyze`: from data to components that have been checked."""
 
 import json
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -28,6 +30,7 @@ from seqfactor.diagnostics.stability import (
     split_half_stability,
 )
 from seqfactor.io.models import save
+from seqfactor.io.options import Options
 from seqfactor.io.reading import read
 from seqfactor.io.writing import check_free, file_names, staged, write_array, write_table
 from seqfactor.numerics.products import Array, unfold
@@ -54,12 +57,33 @@ class Analysis(Result):
             (folder / "summary.json").write_text(summary + "\n", encoding="utf-8")
             save(self.model, folder / "model.sqf")
             (folder / "factors").mkdir()
+            _keep_users_files(Path(out) / "factors", folder / "factors")
             tables = self.model.factor_tables()
             for name, table in zip(file_names(tables), tables.values()):
                 write_table(table, folder / "factors" / f"{name}.csv")
             if self.completed is not None:
                 write_array(self.completed, folder / "completed.csv")
         return Path(out) / "report.html"
+
+
+def _keep_users_files(old: Path, new: Path) -> None:
+    """Carry over whatever in an earlier folder of factors is not a table of factors."""
+    for path in old.iterdir() if old.is_dir() else ():
+        if path.is_dir():
+            shutil.copytree(path, new / path.name, symlinks=True)
+        else:
+            with path.open("rb") as file:
+                ours = path.suffix == ".csv" and b",component_1" in file.readline(1000)
+            if not ours:
+                shutil.copy2(path, new)
+
+
+def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any]) -> None:
+    """Refuse a folder that may not be written, or whose outputs would replace an input."""
+    check_free(Path(out), OUTPUTS, force)
+    for source in (Path(item).resolve() for item in inputs if isinstance(item, str | PathLike)):
+        if any(source.is_relative_to((Path(out) / name).resolve()) for name in OUTPUTS):
+            raise InputError(f"The results would replace the input {source}. Choose another --out.")
 
 
 def analyze(
@@ -122,7 +146,7 @@ def analyze(
     settings |= {"center": center, "scale": scale, "metadata": metadata, "color": color}
     command = _python_call(X, settings | {"random_state": random_state} | reading)
     if out is not None:
-        check_free(Path(out), OUTPUTS, force)
+        check_output(out, force, [X, metadata, reading.get("mask")])
     if rank is not None:
         POSITIVE_INT.check("rank", rank)
     if reading and not isinstance(X, str | PathLike):
@@ -130,13 +154,15 @@ def analyze(
     rng = generator(random_state)
     data = _labelled(read(X, **reading) if isinstance(X, str | PathLike) else X)
     choices = {"Reading": data.attrs["reading"]} if "reading" in data.attrs else {}
+    spelling = Options(**{key: reading[key] for key in ("dates", "encoding") if key in reading})
     if metadata is not None:
-        data, choices["Metadata"] = join(data, metadata)
+        data, choices["Metadata"] = join(data, metadata, spelling)
     if color is not None and color not in attributes(data):
         raise InputError(
-            f"There is no metadata column {color!r}, only {listing(attributes(data), 15)}."
+            f"There is no metadata column {color!r}, only {listing(attributes(data), 15)}. "
+            + choices.get("Metadata", "")
         )
-    data, ordered, choices["Ordered axis"] = choose.choose_order(data, order)
+    data, ordered, choices["Ordered axis"] = choose.choose_order(data, order, spelling)
 
     raw, labels = strip(data)
     axis = None if ordered is None else ordered.axis
@@ -205,15 +231,19 @@ def _labelled(X: Any) -> xr.DataArray:
     """Any input as an array with named axes: at least two, and no needless ones."""
     values, labels = numeric(X)
     check_finite(values, labels)
+    names = tuple(map(str, labels.names))
+    data = replace(labels, names=names).to_xarray(values)
+    described = dict(zip(names, (getattr(X, "obs", None), getattr(X, "var", None))))  # AnnData
+    for axis, index in zip(names, labels.indexes):
+        frame = index.to_frame() if isinstance(index, pd.MultiIndex) else described.get(axis)
+        for key, column in frame.items() if isinstance(frame, pd.DataFrame) else ():
+            if str(key) not in names:
+                data.coords[str(key)] = (axis, column.to_numpy())
     if isinstance(X, xr.DataArray):
-        data = X.copy(data=values)
-    else:
-        data = replace(labels, names=tuple(map(str, labels.names))).to_xarray(values)
-        for axis, frame in zip(data.dims, (getattr(X, "obs", None), getattr(X, "var", None))):
-            if isinstance(frame, pd.DataFrame):  # AnnData
-                data = data.assign_coords(
-                    {k: (axis, v.to_numpy()) for k, v in frame.items() if k not in data.dims}
-                )
+        data.name, data.attrs = X.name, X.attrs
+        for key, coordinate in X.coords.items():
+            if coordinate.ndim == 1 and str(key) not in (*names, *data.coords):
+                data.coords[str(key)] = (str(coordinate.dims[0]), coordinate.values)
     data = data.squeeze(drop=True) if data.ndim > 2 else data
     if data.size < 3:
         raise InputError(f"The data have only {data.size} values, which is too few to analyse.")
@@ -236,6 +266,7 @@ class _Fit:
 
     def components(self) -> pd.DataFrame:
         shares = {"share": component_shares(self.model), "stability": self.stability}
+        shares["weight"] = self.model.weights_
         table = pd.DataFrame(shares, component_names(self.model.n_components_))
         if self.oscillations is None:
             return table.assign(verdict=None, p_value=np.nan, period=np.nan)

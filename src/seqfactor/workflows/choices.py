@@ -20,7 +20,9 @@ from seqfactor.report.result import Order
 from seqfactor.workflows.metadata import attributes
 
 
-def choose_order(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, Order | None, str]:
+def choose_order(
+    data: xr.DataArray, order: Any, options: Options
+) -> tuple[xr.DataArray, Order | None, str]:
     """The data sorted along their ordered axis, that axis if there is one, and the reason."""
     values, labels = strip(data)
     known = attributes(data)
@@ -28,7 +30,7 @@ def choose_order(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, Order | 
         if order is None or order == "none":
             return data, None, "None, as asked. Components are not tested for oscillation."
         if order in known:
-            return _order_by_attribute(data, known[order])
+            return _order_by_attribute(data, known[order], options)
         if isinstance(order, str) and order != "auto":
             folded = {str(name).casefold(): name for name in labels.names}
             order = int(order) if order.isdigit() else folded.get(order.casefold(), order)
@@ -66,10 +68,10 @@ def choose_order(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, Order | 
 
 
 def _order_by_attribute(
-    data: xr.DataArray, attribute: pd.Series
+    data: xr.DataArray, attribute: pd.Series, options: Options
 ) -> tuple[xr.DataArray, Order, str]:
     name, present = attribute.index.name, np.flatnonzero(attribute.notna())
-    positions = to_labels(pd.Index(attribute.iloc[present].to_numpy()), Options()).rename(
+    positions = to_labels(pd.Index(attribute.iloc[present].to_numpy()), options).rename(
         attribute.name
     )
     if len(present) < 2 or coordinates(positions, None) is None:
@@ -85,6 +87,11 @@ def _order_by_attribute(
     return data.isel({name: present[ranking]}), order, reason
 
 
+def _only_names(word: str) -> bool:
+    """Whether an axis's name, or the stem of labels such as S1, S2, marks them as identifiers."""
+    return word == "S" or bool(IDENTIFIER_NAME.fullmatch(word))
+
+
 def _infer_order(values: Array, labels: Labels) -> tuple[int | None, str]:
     numeric = {}
     for axis, name in enumerate(labels.names):
@@ -94,7 +101,7 @@ def _infer_order(values: Array, labels: Labels) -> tuple[int | None, str]:
         if (
             found is not None
             and labels.shape[axis] > 2
-            and not IDENTIFIER_NAME.fullmatch(str(name))
+            and not any(_only_names(str(word)) for word in (name, found.unit))
         ):
             numeric[axis] = likeness(unfold(values, axis)[np.argsort(found.values)])
     times = [axis for axis in numeric if TIME_NAME.fullmatch(str(labels.names[axis]))]

@@ -8,6 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from seqfactor.core.errors import InputError, counted, listing
+from seqfactor.core.ordering import IDENTIFIER_NAME
+from seqfactor.io.options import Options
 from seqfactor.io.reading import read_metadata
 
 
@@ -18,36 +20,49 @@ def _keys(labels: Any) -> pd.Index:
     return pd.Index([f"{x:.0f}" if isinstance(x, float) and x % 1 == 0 else str(x) for x in labels])
 
 
-def join(data: xr.DataArray, metadata: Any) -> tuple[xr.DataArray, str]:
-    """The data with the metadata's columns as coordinates, and a sentence on how they matched."""
-    table = read_metadata(metadata) if isinstance(metadata, str | PathLike) else metadata
-    if isinstance(metadata, pd.DataFrame | pd.Series):
-        table = metadata.reset_index(allow_duplicates=True)
-    if not isinstance(table, pd.DataFrame):
-        raise InputError("metadata is a file or a DataFrame with a column of the data's labels.")
-
-    def merit(pair: tuple[Any, int]) -> tuple[bool, bool, float]:
-        """Namesakes first, then text, since small numbers match by chance; then the coverage."""
-        axis, column = data[pair[0]].to_index(), table.iloc[:, pair[1]]
-        share = _keys(axis).isin(_keys(column.dropna().unique())).mean()
-        namesake = str(column.name).casefold() == str(axis.name).casefold()
-        return namesake and share > 0, column.dtype.kind == "O" and share >= 0.5, share
-
-    columns = [
-        k
-        for k in range(table.shape[1])
-        if k < 2 or table.iloc[:, k].dtype.kind == "O" or table.columns[k] in data.dims
-    ]
-    axis, key = max(((axis, k) for axis in data.dims for k in columns), key=merit)
-    if merit((axis, key))[2] < 0.5:
+def _shared_labels(data: xr.DataArray, table: pd.DataFrame) -> tuple[Any, int]:
+    """The axis, and the column of the metadata that holds its labels."""
+    merits = {}
+    for k, (name, column) in enumerate(table.items()):
+        keys = _keys(column.dropna().unique())
+        for axis in data.dims:
+            share = _keys(data[axis].to_index()).isin(keys).mean()
+            namesake = str(name).casefold() == str(axis).casefold()
+            # Small numbers match by chance, and an unnamed column of them only counts the rows.
+            plain = column.dtype.kind == "O" or column.is_unique
+            named = name != "" and column.dtype.kind != "O"
+            if share >= 0.5 and (namesake or plain or k < 2):
+                identifier = bool(IDENTIFIER_NAME.fullmatch(str(name)))
+                merits[axis, k] = (namesake, column.dtype.kind == "O", identifier, share, named)
+    if not merits:
         raise InputError(
             "No column of the metadata holds most of the labels of any axis. The labels along "
             f"{data.dims[0]!r} are {listing(data[data.dims[0]].values)}."
         )
+    (axis, key), *ties = (pair for pair in merits if merits[pair] == max(merits.values()))
+    for _, other in ties:
+        if not table.iloc[:, other].equals(table.iloc[:, key]):
+            raise InputError(
+                f"The metadata columns {listing(table.columns[[key, other]])} both match the "
+                f"labels along {axis!r}. Rename the right one to {axis!r}."
+            )
+    return axis, key
+
+
+def join(data: xr.DataArray, metadata: Any, options: Options) -> tuple[xr.DataArray, str]:
+    """The data with the metadata's columns as coordinates, and a sentence on how they matched."""
+    table = read_metadata(metadata, options) if isinstance(metadata, str | PathLike) else metadata
+    if isinstance(metadata, pd.DataFrame | pd.Series):
+        table = metadata.rename_axis([name or "" for name in metadata.index.names])
+        table = table.reset_index(allow_duplicates=True)
+    if not isinstance(table, pd.DataFrame):
+        raise InputError("metadata is a file or a DataFrame with a column of the data's labels.")
+
+    axis, key = _shared_labels(data, table)
     keys, wanted = _keys(table.iloc[:, key]), _keys(data[axis].to_index())
     rest = table.iloc[:, [k for k in range(table.shape[1]) if k != key]].set_axis(keys)
     rest = rest.loc[:, ~rest.columns.duplicated() & ~rest.columns.isin(data.dims)]
-    rest = rest[keys.isin(wanted)].drop(columns="index", errors="ignore")
+    rest = rest[keys.isin(wanted)].drop(columns="", errors="ignore")
     consistent = rest.groupby(level=0).nunique().max() <= 1
     if not consistent.any():
         raise InputError(

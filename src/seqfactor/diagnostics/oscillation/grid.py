@@ -26,6 +26,23 @@ def bridge_gaps(times: Array, rows: Array) -> Array:
     return rows
 
 
+def dense_stretch(times: Array) -> slice:
+    """The part of a record that can be tested: what is left once no long holes fill it.
+
+    A grid over a few long holes would hold more interpolation than data. The record
+    is cut at its widest hole, and the side with more points kept, until that is no longer so.
+    """
+    start, stop = 0, len(times)
+    while stop - start > 3:
+        gaps = np.diff(times[start:stop])
+        covered = np.minimum(gaps, 5 * np.median(gaps)).sum() / gaps.sum()
+        if covered >= 0.72 or gaps.max() < 0.12 * gaps.sum():
+            break
+        cut = start + int(np.argmax(gaps)) + 1
+        start, stop = (start, cut) if cut - start >= stop - cut else (cut, stop)
+    return slice(start, stop)
+
+
 class Grid:
     """An even grid over increasing ``times``.
 

@@ -149,6 +149,9 @@ def line_near(spectrum: Spectrum, near: float, balanced: bool) -> Peak:
     local, chance = chances(1.0)
     chance = max(chance, min(0.2 * no_rise, chances(2.5)[1]))
 
+    # In a short record of few variables, taking out the best sinusoid also lowers the background.
+    chance *= 1 + min(3, (34 / len(spectrum.grid.times)) ** 2) * min(1, 2 * second)
+
     # The Cramer-Rao bound for a sinusoid's frequency, widened for the background's error.
     ratio = float(np.exp(line.log_power - weights @ means))
     signal = max(2 * (ratio - 1) / second, 1.0)

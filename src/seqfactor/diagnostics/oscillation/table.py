@@ -12,7 +12,7 @@ from seqfactor.core.labels import Labels, component_names
 from seqfactor.core.ordering import Coordinates, arrangement, is_geometric, quantity
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
 from seqfactor.core.tensors import check_finite, numeric
-from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, merge_ties
+from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, dense_stretch, merge_ties
 from seqfactor.diagnostics.oscillation.search import search
 from seqfactor.diagnostics.oscillation.verdicts import ENOUGH_CYCLES, Courses, Verdict, judge
 from seqfactor.diagnostics.scores import component_shares
@@ -31,6 +31,7 @@ class Oscillations:
 
     table: pd.DataFrame
     unit: str
+    notes: list[str]
     spectrum: pd.DataFrame | None = None  # pooled power and its background, by period
     periods: tuple[float, ...] = ()  # every rhythm of the data
     missed: tuple[float, ...] = ()  # those of some size that no component carries
@@ -39,7 +40,7 @@ class Oscillations:
 def oscillation_test(
     X: Any,
     n_components: int = 6,
-    order: int | str = 0,
+    order: int | str = "auto",
     alpha: float = 0.05,
     model: Any = None,
     random_state: Seed = None,
@@ -58,8 +59,9 @@ def oscillation_test(
     n_components : int, default=6
         How many principal components to list; ignored with ``model``. They are the leading ones,
         except that the last give way to later components if only those carry a rhythm.
-    order : int or str, default=0
-        The ordered axis. Its labels give the periods' unit: days for dates, steps without labels.
+    order : int or str, default="auto"
+        The ordered axis: by default the model's, else the first.
+        Its labels give the periods' unit: days for dates, steps without labels.
     alpha : float, default=0.05
         Bounds the chance of any false "oscillation" in the whole table.
     model : fitted factor model, optional
@@ -84,6 +86,8 @@ def oscillation_test(
     ['aperiodic', 'phantom']
     """
     found = examine(X, n_components, order, alpha, model, random_state)
+    for note in found.notes:
+        warn(note)
     for period in found.missed:
         warn(f"No component listed carries the data's rhythm of {quantity(period, found.unit)}.")
     return found.table
@@ -101,6 +105,10 @@ def examine(
         labels = Labels(labels.kind, values.shape, (*labels.names, ""), (*labels.indexes, None))
     if order is None:
         raise InputError("The oscillation test needs an ordered axis. Name it with order=.")
+    if order == "auto" and order not in labels.names:
+        order = getattr(model, "order_", None) or 0
+        if hasattr(model, "labels_") and set(model.labels_.names) == set(labels.names):
+            order = labels.names.index(model.labels_.names[order])
     axis = labels.axis(order, "order")
     largest = check_finite(values, labels)
     rows = unfold(values, axis)
@@ -108,6 +116,15 @@ def examine(
     if is_geometric(place.values):
         place = Coordinates(np.log10(place.values), f"log10 {place.unit}".strip())
     observed = ~np.isnan(rows).all(axis=1)
+    distinct = np.unique(place.values[observed])
+    stretch = distinct[dense_stretch(distinct)]
+    observed &= (place.values >= stretch[0]) & (place.values <= stretch[-1])
+    notes = []
+    if len(stretch) < len(distinct) and len(distinct) >= FEWEST_POINTS:
+        notes.append(
+            f"Long holes part the record, so only its densest stretch was tested for rhythms: "
+            f"{len(stretch):,} of {len(distinct):,} points."
+        )
     times, rows = merge_ties(place.values[observed], rows[observed] / np.float64(largest or 1))
     rows = _varying(times, rows)
 
@@ -128,7 +145,7 @@ def examine(
     if len(times) < FEWEST_POINTS:
         reason = f"{len(times)} points are too few; the test needs {FEWEST_POINTS}"
         verdicts = [Verdict("undetermined", reason)] * len(weights)
-        return Oscillations(_table(verdicts, shares, place.unit), place.unit)
+        return Oscillations(_table(verdicts, shares, place.unit), place.unit, notes)
 
     grid = Grid(times)
     coefficients = grid.transform(rows)
@@ -153,6 +170,7 @@ def examine(
     return Oscillations(
         table,
         place.unit,
+        notes,
         pd.DataFrame(spectrum, periods, ["power", "background"]),
         tuple(grid.period(peak.wave) for peak in real),
         tuple(grid.period(peak.wave) for peak in missed),

@@ -151,12 +151,23 @@ def _no_oscillation(
         return Verdict("aperiodic", "it is constant along the ordered axis")
     cycles, likeness, size = courses.waves[k] / 2, courses.likeness[k], courses.grid.size
     for peak in sorted(carried, key=lambda p: p.local_chance):
-        few = peak.wave < 6 and peak.local_chance <= 0.2 and carried[peak] >= 0.5 and cycles > 1.4
+        few = peak.wave < 6 and peak.local_chance <= 0.2 and carried[peak] >= 0.3
+        few &= cycles > 1.4 or (peak.wave > 3.5 and peak.local_chance <= alpha)
         if few or (peak.chance <= 3 * alpha and carried[peak] >= 0.15 and peak.wave > 3.5):
             few = peak.wave < 6
             why = f"{peak.wave / 2:.1f} cycles are too few" if few else "the evidence is too weak"
             reason = f"it leans to a period of {courses.period_text(peak.wave)}, but {why} to tell"
             return _with_period(courses, "undetermined", reason, chance, peak)
+
+    # Smoothness gives one cosine per frequency. A sine beside it means that the data come round.
+    twins = (np.abs(courses.waves - courses.waves[k]) < 0.3) & (courses.likeness > 0.85)
+    sizes = np.sort(courses.energies[twins])
+    paired = twins[k] and len(sizes) > 1 and sizes[-2] > 0.3 * courses.energies.max()
+    if paired and 0.85 < cycles < ENOUGH_CYCLES:
+        wave = float(courses.waves[twins].mean())
+        reason = f"it leans to a period of {courses.period_text(wave)}, which is seen under twice"
+        peak = Peak(wave, wave - 0.5, wave + 0.5, 1.0, 1.0, 1.0)
+        return _with_period(courses, "undetermined", reason, chance, peak)
 
     # One cycle is only a bump, unless it is a rung in a ladder of cosines.
     ladder = np.any((courses.waves > 2.5) & (courses.likeness >= 0.5))

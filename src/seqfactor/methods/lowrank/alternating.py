@@ -116,7 +116,7 @@ class Alternation:
             return None
         factors = [factor.copy() for factor in state]
         for axis, rule in self.updates:
-            drawn = self.rng.standard_normal(factors[axis].shape[1])
+            drawn = self.rng.standard_normal(factors[axis].shape[1:])
             factors[axis][worst] = rule.constrain(drawn) * (axis != self.axes[0])
         return factors
 
