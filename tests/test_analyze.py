@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqfactor as sf
-from seqfactor.workflows import analysis
+from seqfactor.workflows import output
 
 ODD = ["<b>x</b>", "=1+1", "細胞", "$a^$", "</svg><script>document.title='run'</script>", "_y"]
 
@@ -147,7 +147,7 @@ def test_an_interrupted_run_leaves_everything_as_it_was(
         return move(*arguments)
 
     monkeypatch.setattr(
-        *((analysis, "write_table") if moment == "writing" else (Path, "replace")), interrupt
+        *((output, "write_table") if moment == "writing" else (Path, "replace")), interrupt
     )
     with pytest.raises(KeyboardInterrupt):
         sf.analyze(rhythm, rank=2, out=tmp_path / "out", force=True)

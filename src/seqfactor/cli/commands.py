@@ -44,7 +44,7 @@ def seqfactor_(
 
 
 def _analyze(words: list[str], data: Path, out: Path, force: bool, **settings: Any) -> None:
-    from seqfactor.workflows.analysis import check_output
+    from seqfactor.workflows.output import check_output
 
     check_output(out, force, [data, settings.get("metadata"), settings.get("mask")])
     result = replace(seqfactor.analyze(data, **settings), command=shlex.join(["seqfactor", *words]))

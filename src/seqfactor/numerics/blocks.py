@@ -67,6 +67,6 @@ class WithIntercept(Free):
 
 def with_ridge(equations: Equations, ridge: Array) -> Equations:
     """Add ``ridge`` to the diagonals: one value per component, or a row of them per position."""
-    gram = equations.gram.copy()
-    np.einsum("...ii->...i", gram)[...] += ridge
+    gram, rank = equations.gram.copy(), len(equations.rhs)
+    gram.reshape(-1, rank * rank)[:, :: rank + 1] += ridge
     return Equations(gram, equations.rhs)

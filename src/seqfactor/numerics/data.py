@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from seqfactor.numerics.kernels import split_gaps
+from seqfactor.numerics.kernels import pair_products, split_gaps, unpack_pairs
 from seqfactor.numerics.products import (
     Array,
     Factors,
@@ -286,15 +286,11 @@ class MaskedData:
 
     def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
         # Position i's Gram matrix is the mask's MTTKRP with the components' pairwise products.
-        rank = len(factors[0])
-        first, second = np.nonzero(np.tri(rank))
-        place = np.empty((rank, rank), np.intp)
-        place[first, second] = place[second, first] = np.arange(len(first))
-        pairs = [factor[first] * factor[second] for factor in factors]
+        pairs = [pair_products(np.ascontiguousarray(factor)) for factor in factors]
         products = zip(axes, self.mask.mttkrps(pairs, axes), self.filled.mttkrps(factors, axes))
         for axis, packed, rhs in products:
-            yield Equations(np.take(packed.T, place, axis=1), rhs)
-            pairs[axis] = factors[axis][first] * factors[axis][second]
+            yield Equations(unpack_pairs(packed, len(rhs)), rhs)
+            pairs[axis] = pair_products(factors[axis])
 
     def residual(self, factors: Factors) -> float:
         masks = self.mask.blocks(prod(self.shape[: self.mask.split]))

@@ -25,6 +25,30 @@ def split_gaps(values: Array, filled: Array, mask: Array) -> None:
 
 
 @_compiled
+def pair_products(factor: Array) -> Array:
+    """The product of every two rows, in the order of a lower triangle read row by row."""
+    rank, length = factor.shape
+    pairs = np.empty((rank * (rank + 1) // 2, length))
+    for r in range(rank):
+        for s in range(r + 1):
+            pair = pairs[r * (r + 1) // 2 + s]
+            for i in range(length):
+                pair[i] = factor[r, i] * factor[s, i]
+    return pairs
+
+
+@_compiled
+def unpack_pairs(packed: Array, rank: int) -> Array:
+    """A symmetric matrix from each column of values in the order of `pair_products`."""
+    grams = np.empty((packed.shape[1], rank, rank))
+    for i in range(len(grams)):
+        for r in range(rank):
+            for s in range(r + 1):
+                grams[i, r, s] = grams[i, s, r] = packed[r * (r + 1) // 2 + s, i]
+    return grams
+
+
+@_compiled
 def _factorise(lower: Array, size: int) -> None:
     """Cholesky in place, with reciprocal pivots; a direction with no information gets zero."""
     for j in range(size):

@@ -53,7 +53,7 @@ def _verdicts(result: "Result") -> Iterator[str]:
     table, unit, along = result.components, result.oscillations.unit, result.order.name
     yield from result.oscillations.notes
     if result.oscillations.spectrum is None:
-        yield f"Along {along} there are fewer than the {FEWEST_POINTS} points that a rhythm test takes."
+        yield f"A test for rhythms takes {FEWEST_POINTS} points; fewer lie along {along}."
         return
     for (verdict, period), group in table.groupby(["verdict", "period"]):
         same, length = table.index.isin(group.index), quantity(period, unit)

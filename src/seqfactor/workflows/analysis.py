@@ -1,8 +1,5 @@
 """`analyze`: from data to components that have been checked."""
 
-import json
-import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -29,61 +26,15 @@ from seqfactor.diagnostics.stability import (
     restart_stability,
     split_half_stability,
 )
-from seqfactor.io.models import save
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
-from seqfactor.io.writing import check_free, file_names, staged, write_array, write_table
 from seqfactor.numerics.products import Array, unfold
-from seqfactor.report.page import render
-from seqfactor.report.result import Order, Result
+from seqfactor.report.result import Order
 from seqfactor.workflows import choices as choose
 from seqfactor.workflows.metadata import attributes, join, most_telling
+from seqfactor.workflows.output import Analysis, check_output
 
-OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "factors")
 _HIGHEST_RANK = 10
-
-
-@dataclass(frozen=True, repr=False)
-class Analysis(Result):
-    """What `analyze` found. Print it for the findings, or `write` it to a folder."""
-
-    def write(self, out: str | PathLike[str], force: bool = False) -> Path:
-        """Write the report, summary, model, factors and filled data. Returns the report's path."""
-        check_free(Path(out), OUTPUTS, force)
-        page = render(self)
-        with staged(Path(out), OUTPUTS) as folder:
-            (folder / "report.html").write_text(page, encoding="utf-8")
-            summary = json.dumps(self.summary, indent=2, ensure_ascii=False, allow_nan=False)
-            (folder / "summary.json").write_text(summary + "\n", encoding="utf-8")
-            save(self.model, folder / "model.sqf")
-            (folder / "factors").mkdir()
-            _keep_users_files(Path(out) / "factors", folder / "factors")
-            tables = self.model.factor_tables()
-            for name, table in zip(file_names(tables), tables.values()):
-                write_table(table, folder / "factors" / f"{name}.csv")
-            if self.completed is not None:
-                write_array(self.completed, folder / "completed.csv")
-        return Path(out) / "report.html"
-
-
-def _keep_users_files(old: Path, new: Path) -> None:
-    """Carry over whatever in an earlier folder of factors is not a table of factors."""
-    for path in old.iterdir() if old.is_dir() else ():
-        if path.is_dir():
-            shutil.copytree(path, new / path.name, symlinks=True)
-        else:
-            with path.open("rb") as file:
-                ours = path.suffix == ".csv" and b",component_1" in file.readline(1000)
-            if not ours:
-                shutil.copy2(path, new)
-
-
-def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any]) -> None:
-    """Refuse a folder that may not be written, or whose outputs would replace an input."""
-    check_free(Path(out), OUTPUTS, force)
-    for source in (Path(item).resolve() for item in inputs if isinstance(item, str | PathLike)):
-        if any(source.is_relative_to((Path(out) / name).resolve()) for name in OUTPUTS):
-            raise InputError(f"The results would replace the input {source}. Choose another --out.")
 
 
 def analyze(

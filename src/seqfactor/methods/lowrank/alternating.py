@@ -15,7 +15,7 @@ EXACT = 1e-19
 
 
 def _squares(factor: Array) -> Array:
-    return np.einsum("ri,ri->r", factor, factor)
+    return np.vecdot(factor, factor)
 
 
 def restraint(data: Data, rank: int, shrinkage: float) -> float:
