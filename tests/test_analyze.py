@@ -122,7 +122,9 @@ def test_levels_of_an_index_are_metadata_and_sample_numbers_are_not_time(rhythm,
 
 def test_wholly_missing_steps_are_interpolated_and_empty_variables_stay_empty(rhythm):
     rhythm.iloc[5], rhythm["none"] = np.nan, np.nan
-    completed = sf.analyze(rhythm, rank=2).completed
+    result = sf.analyze(rhythm, rank=2)
+    completed = result.completed
+    assert np.isnan(sf.plot(result).axes[0].lines[0].get_ydata()[5])
     assert_allclose(completed[5, :6], (rhythm.iloc[4, :6] + rhythm.iloc[6, :6]) / 2)
     assert completed[:, 6].isnull().all()
 

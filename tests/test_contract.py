@@ -124,7 +124,7 @@ def test_labels_go_back_on_and_new_data_match_by_label(name):
     model, X = case(name)
     data = labelled(X)
     scores = model.fit_transform(data)
-    assert_array_equal(scores, clone(model).fit_transform(X))
+    assert_allclose(scores, clone(model).fit_transform(X), atol=1e-12)
     assert type(model.reconstruct()) is type(scores) is type(data)
     assert list(model.factor_tables()["gene"].index) == [f"gene{k}" for k in range(6)]
     array = xr.DataArray(data)

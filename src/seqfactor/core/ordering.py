@@ -82,7 +82,7 @@ def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
         index = dates - dates.min()
     if isinstance(index, pd.TimedeltaIndex):
         return Coordinates((index / pd.Timedelta(days=1)).to_numpy(float), "days")
-    unit = "" if name in ("row", "column", "obs", "var") else str(name)
+    unit = "" if re.fullmatch(r"row|column|obs|var|(axis|dim)_\d+", str(name)) else str(name)
     if index.inferred_type in ("integer", "floating", "mixed-integer-float"):
         values = index.to_numpy(float)
         return Coordinates(values, unit) if np.isfinite(values).all() else None

@@ -20,6 +20,9 @@ from seqfactor.io.header import Row, find_header
 from seqfactor.io.options import Options
 
 SEPARATORS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar", " ": "space"}
+# Before version 3.1, pandas may miss the last bit of a float unless it is told not to.
+_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_EXACT_FLOATS = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average|合計):?", re.IGNORECASE)
 
 
@@ -159,7 +162,7 @@ def _body(text: str, separator: str, first: int, width: int, dtype: Any) -> pd.D
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=False,
-                float_precision="round_trip",
+                **_EXACT_FLOATS,
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         _check_widths(rest, separator, first, width)

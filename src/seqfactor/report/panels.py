@@ -168,7 +168,7 @@ def draw_component(
                 table.index
             )
             # A step with nothing observed has a factor of zero, which is not a measurement.
-            values = np.where(table.any(axis=1) | (table.to_numpy() >= 0).all(), values, np.nan)
+            values = np.where(order.empty, np.nan, values)
             draw_curve(ax, table.index if numbered else order.positions, values, own, numbered)
         elif own is not None:
             title = f"{title}, by {own.name}"

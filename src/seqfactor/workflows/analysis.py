@@ -243,7 +243,7 @@ def _checked(
     labels = Labels.bare(data.shape).along(order.axis, len(order.positions), order.positions)
     names = tuple(order.name if axis == order.axis else f"_{axis}" for axis in range(data.ndim))
     placed = replace(labels, names=names).to_xarray(data.values)
-    if isinstance(order.positions, pd.RangeIndex):
+    if isinstance(order.positions, pd.RangeIndex) and order.positions.name is None:
         placed = data.values
     return _Fit(
         model,

@@ -61,10 +61,14 @@ def choose_order(
         reason += ", in the order that its labels were given"
         positions = pd.RangeIndex(len(index))
     else:
-        positions = index[ranking]
+        positions = pd.RangeIndex(len(index)) if labels.indexes[axis] is None else index[ranking]
     if (np.diff(ranking) != 1).any():
         data = data.isel({name: ranking})
-    return data, Order(axis, name, positions), f"{name}, {reason}."
+    return data, _order(data, axis, name, positions), f"{name}, {reason}."
+
+
+def _order(data: xr.DataArray, axis: int, name: Any, positions: pd.Index) -> Order:
+    return Order(axis, name, positions, unfold(np.isnan(data.values), axis).all(axis=1))
 
 
 def _order_by_attribute(
@@ -83,8 +87,12 @@ def _order_by_attribute(
     reason = f"{name}, sorted by {attribute.name}, as asked."
     if len(present) < len(attribute):
         reason += f" Left out for lack of a value: {listing(attribute.index[attribute.isna()])}."
-    order = Order(data.dims.index(name), str(attribute.name), positions[ranking])
-    return data.isel({name: present[ranking]}), order, reason
+    data = data.isel({name: present[ranking]})
+    return (
+        data,
+        _order(data, data.dims.index(name), str(attribute.name), positions[ranking]),
+        reason,
+    )
 
 
 def _only_names(word: str) -> bool:
