@@ -49,7 +49,7 @@ def trial(name, single, seed):
     rng = np.random.default_rng([*seed, list(KINDS).index(name), single])
     n_variables = 1 if single else round(np.exp(rng.uniform(0, np.log(300))))
     X = np.zeros(1)
-    while not np.nanstd(X, axis=0).any():
+    while np.nanstd(X, axis=0).max() < 1e-9:
         X = KINDS[name](int(rng.integers(100, 401)), n_variables, rng)
     alarms = [len(found) > 0 for found in periods(X)]
     if name in HARD_KINDS:

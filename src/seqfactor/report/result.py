@@ -20,7 +20,7 @@ class Order:
     axis: int
     name: Any
     positions: pd.Index
-    empty: Array | bool = False  # the steps at which nothing is observed
+    empty: Any = False  # the steps at which nothing is observed
 
     @property
     def coordinates(self) -> Array:
