@@ -7,7 +7,7 @@ import numpy as np
 
 from seqfactor.core.errors import InputError, counted, require_memory
 from seqfactor.core.labels import Labels, strip
-from seqfactor.numerics.data import DenseData, MaskedData, StoredData, total_squares
+from seqfactor.numerics.data import DenseData, MaskedData, StoredData
 from seqfactor.numerics.products import Array
 
 
@@ -57,9 +57,10 @@ def check_finite(values: Array, labels: Labels) -> float:
 def to_data(values: Array, labels: Labels) -> tuple[StoredData, float]:
     """Data for the solvers, and the unit that they are in: 1, unless squares would overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
-        squares = total_squares(values)
+        dense = DenseData(values)
+    values, squares = dense.values, dense.sum_squares
     if 1e-60 < squares < 1e60:
-        return DenseData(values, squares), 1.0
+        return dense, 1.0
     if isnan(squares):
         require_memory(18 * values.size, "A fit with gaps", "Fit a part of the data.")
         with np.errstate(over="ignore", invalid="ignore"):

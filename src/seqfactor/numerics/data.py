@@ -159,7 +159,7 @@ class DenseData(CompleteData):
             values = np.ascontiguousarray(values)
         self.values, self.shape = values, values.shape
         self._native = values.dtype == np.float64
-        self.sum_squares = total_squares(values) if sum_squares is None else sum_squares
+        self.sum_squares = _total_squares(values) if sum_squares is None else sum_squares
 
     def contract_leading(self, block: Array) -> Array:
         return self._times(block, self.values.reshape(block.shape[1], -1))
@@ -215,7 +215,7 @@ def _row_blocks(array: Array, cells: int = BLOCK_CELLS) -> Iterator[tuple[slice,
         yield span, array[span].astype(np.float64, copy=False)
 
 
-def total_squares(values: Array) -> float:
+def _total_squares(values: Array) -> float:
     """The sum of squares in float64; not finite if any value is not."""
     flat = values.ravel(order="K")
     if flat.dtype == np.float64:
