@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.products import Array, Factors, row_squares
 
 
 def normalise(factors: Sequence[Array]) -> tuple[Array, Factors]:
     """Split each component into a weight and unit-length factors. A zero factor stays zero."""
     weights, units = np.ones(len(factors[0])), []
     for factor in factors:
-        norms = np.sqrt(np.einsum("ri,ri->r", factor, factor))
+        norms = np.sqrt(row_squares(factor))
         weights = weights * norms
         units.append(factor / np.where(norms > 0, norms, 1.0)[:, None])
     return weights, units

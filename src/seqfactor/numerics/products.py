@@ -8,10 +8,16 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Factors: TypeAlias = list[Array]
+
+
+def row_squares(rows: Array) -> Array:
+    """Each row's sum of squares."""
+    return np.vecdot(rows, rows)
 
 
 def khatri_rao(factors: Sequence[Array]) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 
 # How far the slope of log power against log frequency may wander over a factor e in frequency:
 # from nearly a power law, through the knee of an autoregression, to the cliff of a filter.
@@ -14,16 +14,12 @@ _PRIOR = np.log([0.15, 0.25, 0.25, 0.2, 0.1, 0.05])
 _KNOTS = 24
 
 
-def row_power(rows: Array) -> Array:
-    return np.einsum("kv,kv->k", rows, rows)
-
-
 def local_freedom(rows: Array) -> Array:
     """For each coefficient, how many independent variables its pooled power is worth.
 
     Vectors in d independent dimensions have a mean squared cosine of 1 / d.
     """
-    units = rows / np.sqrt(row_power(rows)).clip(1e-150)[:, None]
+    units = rows / np.sqrt(row_squares(rows)).clip(1e-150)[:, None]
     overlap, pairs = np.zeros(len(rows)), np.zeros(len(rows))
     for lag in range(1, min(7, len(rows))):
         squared = np.einsum("kv,kv->k", units[lag:], units[:-lag]) ** 2

@@ -14,7 +14,6 @@ from seqfactor.diagnostics.oscillation.background import (
     Background,
     fit_background,
     local_freedom,
-    row_power,
 )
 from seqfactor.diagnostics.oscillation.grid import fourier
 from seqfactor.diagnostics.oscillation.spectrum import (
@@ -24,7 +23,7 @@ from seqfactor.diagnostics.oscillation.spectrum import (
     Spectrum,
     fit_sinusoid,
 )
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 
 _REACH = 150  # coefficients on either side that inform the background
 _MISFIT = 0.04  # the least error of the log background, however many variables there are
@@ -49,11 +48,11 @@ def _balance(rows: Array, level: Array) -> Array:
 
     The candidate's own coefficients are treated like all the others, so none is favoured.
     """
-    lengths = np.sqrt(np.maximum(level, row_power(rows) / 3))[:, None]
+    lengths = np.sqrt(np.maximum(level, row_squares(rows) / 3))[:, None]
     white = rows / lengths
-    sizes = np.sqrt(row_power(white.T))
+    sizes = np.sqrt(row_squares(white.T))
     white /= np.maximum(sizes, 1e-6 * sizes.max())
-    ridge = 2 * row_power(white).mean()
+    ridge = 2 * row_squares(white).mean()
     if white.shape[1] <= len(white):
         values, vectors = np.linalg.eigh(white.T @ white)
         return lengths * (white @ (vectors / np.sqrt(values.clip(0) + ridge)))
@@ -71,7 +70,7 @@ def _fit_line(spectrum: Spectrum, near: float, balanced: bool) -> _Line:
     if balanced:
         floor = depth * spectrum.level[centre]
         rows = _balance(rows, level + floor)
-        shrunk = (row_power(rows) + 1e-100) / (spectrum.power[span] + floor)
+        shrunk = (row_squares(rows) + 1e-100) / (spectrum.power[span] + floor)
         level = (level + floor) * median_filter(shrunk, 9, mode="nearest")
     floor = depth * level[centre - first]
 
@@ -81,8 +80,8 @@ def _fit_line(spectrum: Spectrum, near: float, balanced: bool) -> _Line:
         wave, basis = fit_sinusoid(spectrum.grid, rows, span, level, trials)
         root = np.sqrt(level)[:, None]
         white = rows / root - basis @ (basis.T @ (rows / root))
-        left = (spectrum.spare[span] - row_power(basis)).clip(0.02)
-        power = row_power(white * root) / left + floor
+        left = (spectrum.spare[span] - row_squares(basis)).clip(0.02)
+        power = row_squares(white * root) / left + floor
         freedom = local_freedom(white)
         background = fit_background(waves, power, np.maximum(freedom / inflation, 1) * left, wave)
         level, ranking = background.level, np.argsort(np.abs(waves - wave))
@@ -103,7 +102,7 @@ def _fit_line(spectrum: Spectrum, near: float, balanced: bool) -> _Line:
     # the gaps would see only the noisy stretches.
     wavelet = fourier(np.array([wave]), waves)[0]
     probe = np.linalg.qr(np.column_stack([wavelet.real, wavelet.imag]) / root)[0]
-    footprint = row_power(probe) / 2
+    footprint = row_squares(probe) / 2
     strength = np.sum((probe.T @ (rows / root)) ** 2) / 2 + 1e-300
     log_power = float(np.log(strength) + 2 * np.log(root[:, 0]) @ footprint)
     return _Line(wave, log_power, footprint, waves, power, left, background, scatter)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaincc, gammaln
 
-from seqfactor.diagnostics.oscillation.background import ceiling, row_power
+from seqfactor.diagnostics.oscillation.background import ceiling
 from seqfactor.diagnostics.oscillation.grid import fourier
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 
 _NORMAL = np.linspace(-7, 7, 113)
 _NORMAL_WEIGHTS = np.exp(-(_NORMAL**2) / 2) / np.exp(-(_NORMAL**2) / 2).sum()
@@ -66,7 +66,7 @@ def from_coherence(white: Array, waves: Array, wave: float) -> Scatter:
     targets = waves[clear & (waves + 2 <= waves[-1])]
     targets = targets[np.argsort(np.abs(targets + 1 - wave))[:20]]
     here, beside = (fourier(targets + shift, waves) @ white for shift in (0, 2))
-    products = row_power(np.abs(here)) * row_power(np.abs(beside)) + 1e-300
+    products = row_squares(np.abs(here)) * row_squares(np.abs(beside)) + 1e-300
     coherence = np.abs(np.sum(here * beside.conj(), axis=1)) ** 2 / products
     # Pairs far under the background are leakage; all others count alike.
     second = max(np.average(coherence, weights=products.clip(0, 0.3 * products.max())), 1e-12)

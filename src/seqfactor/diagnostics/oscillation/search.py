@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from seqfactor.diagnostics.oscillation.background import row_power
 from seqfactor.diagnostics.oscillation.bands import best_band
 from seqfactor.diagnostics.oscillation.grid import Grid
 from seqfactor.diagnostics.oscillation.lines import line_near
 from seqfactor.diagnostics.oscillation.spectrum import LOWEST_WAVE, Peak, Spectrum
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 
 _BAND_SHARE = 0.15  # of alpha; steady rhythms get the rest
 _MOST_LINES = 24
@@ -43,7 +42,7 @@ def search(grid: Grid, rows: Array, hints: list[float], alpha: float) -> Search:
     nothing more is significant.
     """
     spectrum = Spectrum(grid, rows)
-    power = row_power(rows) + spectrum.floor
+    power = row_squares(rows) + spectrum.floor
     views = [False, True] if rows.shape[1] > 1 else [False]
     top, found = spectrum.highest_wave, list[Peak]()
     hints = [hint for hint in hints if LOWEST_WAVE - 0.4 <= hint <= top]

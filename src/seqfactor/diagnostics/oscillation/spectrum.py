@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqfactor.diagnostics.oscillation.background import local_freedom, overall_level, row_power
+from seqfactor.diagnostics.oscillation.background import local_freedom, overall_level
 from seqfactor.diagnostics.oscillation.grid import Grid
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 
 LOWEST_WAVE = 3.0  # a cycle and a half
 # Under this share of the power at a candidate, a spectrum is only leakage from the record's ends.
@@ -49,7 +49,7 @@ class Spectrum:
         self._refresh()
 
     def _refresh(self) -> None:
-        self.power, self.freedom = row_power(self.rows) + self.floor, local_freedom(self.rows)
+        self.power, self.freedom = row_squares(self.rows) + self.floor, local_freedom(self.rows)
         level = overall_level((self.power / self.spare)[1:], self.freedom[1:])
         self.level = np.concatenate([level[:1], level])
 
@@ -61,7 +61,7 @@ class Spectrum:
             trials = wave + reach * np.arange(-2.0, 3.0)
             wave, basis = fit_sinusoid(self.grid, rows, whole, level, trials)
         rows -= root * basis @ (basis.T @ (rows / root))
-        self.spare[whole] = (self.spare[whole] - row_power(basis)).clip(0.02)
+        self.spare[whole] = (self.spare[whole] - row_squares(basis)).clip(0.02)
         self._refresh()
 
 

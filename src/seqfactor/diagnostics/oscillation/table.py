@@ -14,7 +14,7 @@ from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, dense_stretch, merge_ties
 from seqfactor.diagnostics.oscillation.search import search
-from seqfactor.diagnostics.oscillation.verdicts import ENOUGH_CYCLES, Courses, Verdict, judge
+from seqfactor.diagnostics.oscillation.verdicts import Courses, Verdict, judge, significant
 from seqfactor.diagnostics.scores import component_shares
 from seqfactor.numerics.components import normalise
 from seqfactor.numerics.data import DenseData
@@ -154,7 +154,7 @@ def examine(
     found = search(grid, coefficients, shapes.waves[shapes.likeness > 0.15].tolist()[:12], alpha)
     periods = pd.Index(2 * grid.duration / np.arange(1, len(times)), name="period")
     spectrum = np.column_stack([found.power, found.level])[1 : len(times)] / found.power.sum()
-    real = [p for p in found.peaks if p.chance <= alpha and p.wave >= 2 * ENOUGH_CYCLES]
+    real = significant(found.peaks, alpha)
     sizeable = [peak for peak in real if shapes.energy(peak) > 0.02 * found.power.sum()]
     missed = [peak for peak in sizeable if not shapes.shares(peak).any()]
     table = _table(judge(shapes, found.peaks, alpha), shares, place.unit)

@@ -101,10 +101,15 @@ def _fundamental(peak: Peak, rhythms: list[Peak]) -> tuple[Peak, int]:
     return peak, 1
 
 
+def significant(peaks: list[Peak], alpha: float) -> list[Peak]:
+    """The peaks that count as rhythms."""
+    return [peak for peak in peaks if peak.chance <= alpha and peak.wave >= 2 * ENOUGH_CYCLES]
+
+
 def judge(courses: Courses, peaks: list[Peak], alpha: float) -> list[Verdict]:
     """One verdict per course."""
     shares = np.array([courses.shares(peak) for peak in peaks]).reshape(-1, len(courses.waves))
-    rhythms = [p for p in peaks if p.chance <= alpha and p.wave >= 2 * ENOUGH_CYCLES]
+    rhythms = significant(peaks, alpha)
     verdicts = []
     for k in range(len(courses.waves)):
         carried = {peak: share for peak, share in zip(peaks, shares[:, k]) if share > 0}
@@ -154,8 +159,8 @@ def _no_oscillation(
         few = peak.wave < 6 and peak.local_chance <= 0.2 and carried[peak] >= 0.3
         few &= cycles > 1.4 or (peak.wave > 3.5 and peak.local_chance <= alpha)
         if few or (peak.chance <= 3 * alpha and carried[peak] >= 0.15 and peak.wave > 3.5):
-            few = peak.wave < 6
-            why = f"{peak.wave / 2:.1f} cycles are too few" if few else "the evidence is too weak"
+            slow = peak.wave < 6
+            why = f"{peak.wave / 2:.1f} cycles are too few" if slow else "the evidence is too weak"
             reason = f"it leans to a period of {courses.period_text(peak.wave)}, but {why} to tell"
             return _with_period(courses, "undetermined", reason, chance, peak)
 
@@ -177,9 +182,9 @@ def _no_oscillation(
             "frequency than smoothness or shifting explains"
         )
         return Verdict("phantom", reason, chance)
-    slow = courses.power[: max(4, size // 8), k].sum()
+    smooth = courses.power[: max(4, size // 8), k].sum()
     if likeness >= 0.5:
         shape = "a trend" if cycles <= 0.8 else "one rise and fall"
     else:
-        shape = "smooth or local change" if slow >= 0.5 else "irregular"
+        shape = "smooth or local change" if smooth >= 0.5 else "irregular"
     return Verdict("aperiodic", f"it is {shape}, with no evidence that anything recurs", chance)

@@ -7,15 +7,11 @@ import numpy as np
 
 from seqfactor.numerics.blocks import Free, with_ridge
 from seqfactor.numerics.data import Data, Equations, MaskedData, StoredData
-from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.products import Array, Factors, row_squares
 
 # Under this relative squared error, the Gram-matrix formula has cancelled to a few digits.
 _CANCELLATION = 1e-10
 EXACT = 1e-19
-
-
-def _squares(factor: Array) -> Array:
-    return np.vecdot(factor, factor)
 
 
 def restraint(data: Data, rank: int, shrinkage: float) -> float:
@@ -52,7 +48,7 @@ class Alternation:
     def step(self, state: Factors, objective: float) -> tuple[Factors, float]:
         factors, total = list(state), self.data.sum_squares
         if self.restraint:
-            squares = np.array([_squares(factor) for factor in factors])
+            squares = np.array([row_squares(factor) for factor in factors])
             # Minimising error^2 + ridge * energy lowers the ratio (Dinkelbach's iteration).
             ridge = self.restraint * total * min(objective, 1.0)
 
@@ -61,7 +57,7 @@ class Alternation:
                 squares[axis] = 1.0
                 penalised = with_ridge(equations, ridge * squares.prod(axis=0))
                 factors[axis] = rule.improve(penalised, factors[axis])
-                squares[axis] = _squares(factors[axis])
+                squares[axis] = row_squares(factors[axis])
             else:
                 factors[axis] = rule.improve(equations, factors[axis])
 
@@ -102,7 +98,7 @@ class Alternation:
         overlap += np.diag(1e-12 * overlap.diagonal() + 1e-300)
         worth = 1 / np.linalg.inv(overlap).diagonal()  # the error that dropping each would add
         sizes = np.sqrt(overlap.diagonal())
-        energy = np.prod([_squares(factor) for factor in state], axis=0) + 1e-300
+        energy = np.prod([row_squares(factor) for factor in state], axis=0) + 1e-300
         seen = overlap.diagonal() / energy * prod(self.data.shape) / self.data.n_observed
         cosines = overlap / sizes / sizes[:, None]
         left = objective * self.data.sum_squares
@@ -137,7 +133,7 @@ def project(
     equations = penalised = next(data.equations(factors, [axis]))
     if isinstance(data, MaskedData):
         missing = 1 - data.counts[axis] * data.shape[axis] / prod(data.shape)
-        others = np.prod([_squares(f) for d, f in enumerate(factors) if d != axis], axis=0)
+        others = np.prod([row_squares(f) for d, f in enumerate(factors) if d != axis], axis=0)
         penalised = with_ridge(equations, ridge * missing[:, None] * others)
     factor = rule.solve(penalised, factors[axis])
     solved = [*factors[:axis], factor, *factors[axis + 1 :]]
