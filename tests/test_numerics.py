@@ -82,7 +82,7 @@ class SlowQuadratic:
         moved = state[0] * self.rates
         return [moved], 1 + float(moved @ moved)
 
-    def constrain(self, state):
+    def constrain(self, state, origin):
         return state
 
     def shake(self, state, objective, failures):

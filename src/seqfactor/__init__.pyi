@@ -5,6 +5,12 @@ from .core.errors import SeqfactorWarning as SeqfactorWarning
 from .methods.lowrank.cp import CP as CP
 from .methods.lowrank.nmf import NMF as NMF
 from .methods.lowrank.pca import PCA as PCA
+from .methods.lowrank.penalties import Autoregressive as Autoregressive
+from .methods.lowrank.penalties import Graph as Graph
+from .methods.lowrank.penalties import Smooth as Smooth
+from .methods.lowrank.penalties import Sparse as Sparse
+from .methods.lowrank.penalties import SpatialAutoregressive as SpatialAutoregressive
+from .methods.lowrank.penalties import Unimodal as Unimodal
 
 __version__: str
 from . import datasets as datasets

@@ -10,6 +10,7 @@ from seqfactor.core.errors import InputError
 
 Class = TypeVar("Class", bound=type)
 _registered: set[type] = set()
+PARTS: dict[str, type] = {}
 
 
 @dataclass_transform(eq_default=False)
@@ -17,6 +18,13 @@ def estimator(cls: Class) -> Class:
     """Make the annotated fields of a class its constructor's parameters, and register it."""
     dataclass(eq=False, repr=False)(cls)
     _registered.add(cls)
+    return cls
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+def part(cls: Class) -> Class:
+    """Make a small public value that estimators take as a parameter, and that can be saved."""
+    PARTS[cls.__name__] = dataclass(frozen=True, eq=False)(cls)
     return cls
 
 
@@ -46,9 +54,9 @@ class Entry:
 
 
 def catalogue() -> list[Entry]:
-    """List every public estimator and function."""
+    """List every public estimator, penalty and function."""
     entries = [_entry(name) for name in import_module("seqfactor").__all__]
-    return [entry for entry in entries if entry.is_estimator or inspect.isfunction(entry.target)]
+    return [e for e in entries if e.is_estimator or e.name in PARTS or inspect.isfunction(e.target)]
 
 
 def _entry(name: str) -> Entry:

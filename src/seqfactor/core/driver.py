@@ -1,9 +1,10 @@
 """The iteration driver: extrapolation, the stopping rule, history, restarts and progress."""
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from sklearn import exceptions
@@ -21,17 +22,30 @@ class ConvergenceWarning(SeqfactorWarning, exceptions.ConvergenceWarning):
     """A fit reached ``max_iter`` while it was still improving."""
 
 
-class Descent(Protocol):
+class Descent(ABC):
     """One iteration of a method that lowers a non-negative objective."""
 
+    @abstractmethod
     def step(self, state: State, objective: float) -> tuple[State, float]:
         """A new state and its objective, given the best objective so far. Leaves ``state`` be."""
 
-    def constrain(self, state: State) -> State:
-        """Bring an extrapolated state back among the allowed ones; may work in place."""
+    def constrain(self, state: State, origin: State) -> State:
+        """Bring a state extrapolated from ``origin`` back among the allowed ones, in place."""
+        return state
 
     def shake(self, state: State, objective: float, failures: int) -> State | None:
         """Another state worth a brief try, if this one looks like a poor local minimum."""
+        return None
+
+
+@dataclass
+class Iteration(Descent):
+    """A method that is only a function from a state to the next and its objective."""
+
+    function: Callable[[State], tuple[State, float]]
+
+    def step(self, state: State, objective: float) -> tuple[State, float]:
+        return self.function(state)
 
 
 @dataclass
@@ -90,7 +104,8 @@ class Driver:
                 start = state
                 if pushed:
                     push = (streak - 1) / (streak + 1)
-                    start = method.constrain([a + push * (a - b) for a, b in zip(state, previous)])
+                    start = [a + push * (a - b) for a, b in zip(state, previous)]
+                    start = method.constrain(start, state)
                 candidate, objective = method.step(start, best)
                 if not history or objective <= best * (1 + 1e-10 * (not pushed)):
                     previous, state, best = state, candidate, objective

@@ -1,5 +1,7 @@
 """What every estimator shares."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, Self
 
@@ -7,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from seqfactor.core.labels import Labels
-from seqfactor.core.parameters import rules_of
+from seqfactor.core.parameters import check_fields
 
 
 class Estimator(BaseEstimator):
@@ -15,10 +17,15 @@ class Estimator(BaseEstimator):
 
     labels_: Labels
 
-    def _check_parameters(self) -> None:
-        cls: type = type(self)
-        for name, rule in rules_of(cls).items():
-            rule.check(name, getattr(self, name))
+    @contextmanager
+    def _fitting(self) -> Iterator[Any]:
+        """Yield an unfitted copy to do the work, so that a refused fit leaves this one as it was."""
+        check_fields(self)
+        copy = object.__new__(type(self))
+        state = self._fitted_state()
+        vars(copy).update({key: value for key, value in vars(self).items() if key not in state})
+        yield copy
+        self.__dict__ = vars(copy)
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

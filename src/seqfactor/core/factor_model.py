@@ -1,7 +1,7 @@
-"""The base of every model that writes an array as a sum of rank-one components."""
+"""The base of every model that builds an array from one factor for each axis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from math import prod
 from typing import Any, ClassVar, Self
@@ -12,10 +12,10 @@ from sklearn.base import TransformerMixin
 
 from seqfactor.core.errors import InputError, listing, require_memory, warn
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels, component_names, match, positions_of, strip
+from seqfactor.core.labels import Labels, as_array, component_names, match, positions_of, strip
 from seqfactor.core.parameters import Axis, OptionalAxis
 from seqfactor.core.preparation import prepare
-from seqfactor.core.tensors import numeric, to_data
+from seqfactor.core.tensors import numeric, refuse_gaps, refuse_negative, to_data, with_weights
 from seqfactor.numerics.data import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, compose
 
@@ -33,7 +33,8 @@ class _Fitted(Estimator):
 class FactorModel(TransformerMixin, _Fitted, ABC):
     """Labels, validation and the public methods of a factor model.
 
-    A subclass supplies ``_fit`` and ``_project``, and sees bare data only.
+    A subclass supplies ``_fit`` and ``_project``, and sees bare data only. One that does not add
+    up rank-one components also supplies ``_assemble``.
     """
 
     _: KW_ONLY
@@ -43,17 +44,35 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     tables_only: ClassVar[bool] = False
     # Whether each component is determined on its own, and not only the space that they span.
     identifiable: ClassVar[bool] = True
+    additive: ClassVar[bool] = True
+    takes_gaps: ClassVar[bool] = True
+    keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse
+    nonnegative_input: ClassVar[bool] = False
 
     @abstractmethod
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         """Call ``_store`` with the fit. The user's values are ``unit`` times the data's."""
 
     @abstractmethod
-    def _project(self, data: StoredData, unit: float) -> Array:
+    def _project(self, data: StoredData, labels: Labels, unit: float) -> Array:
         """The scores of new slices in the user's units, one component per row."""
 
-    def _check_values(self, values: Array, labels: Labels) -> None:
+    def _assemble(self, factors: Factors) -> Array:
+        """The array that these factors make, with scores in the place of the samples' factor."""
+        return compose(factors)
+
+    def _bridged_axes(self) -> list[int]:
+        """The axes along which a position with no data is still determined."""
+        return []
+
+    def _check_values(self, values: Any, labels: Labels) -> None:
         """Refuse values that the model cannot take."""
+        name = type(self).__name__
+        if self.nonnegative_input:
+            remedy = "Use PCA, or CP(nonnegative=True) if they are noise around zero."
+            refuse_negative(values, labels, name, remedy)
+        if not self.takes_gaps and isinstance(values, np.ndarray):
+            refuse_gaps(values, labels, name)
 
     def _offset(self) -> Factors | None:
         """A rank-one term that is part of the model but not a component."""
@@ -65,64 +84,77 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Fit the model to ``X``, in which NaN means missing. ``y`` is ignored."""
-        self._fit_values(*numeric(X))
+        return self._fit_array(X)
+
+    def _fit_array(self, X: Any, cell_weights: Any = None, **extras: Any) -> Self:
+        values, labels = numeric(X, self.keeps_storage)
+        name, n_axes = type(self).__name__, len(values.shape)
+        with self._fitting() as fitted:
+            if n_axes < 2:
+                raise InputError(
+                    f"{name} needs two axes. Reshape your data to samples x variables."
+                )
+            if n_axes > 2 and self.tables_only:
+                raise InputError(f"{name} takes a table, and the data have {n_axes} axes. Use CP.")
+            fitted.sample_axis_ = sample = labels.axis(self.sample_axis, "sample_axis")
+            fitted.order_ = None if self.order is None else labels.axis(self.order, "order")
+            self._check_values(values, labels)
+            data, unit = to_data(values, labels)
+            if cell_weights is not None:
+                data = with_weights(data, labels, cell_weights)
+            if data.sum_squares == 0:
+                raise InputError(
+                    "Every observed value is zero, so there are no components to find."
+                )
+            fitted._fit(data, labels, unit, **extras)
+            fitted._warn_of_empty_slices(data, labels, range(n_axes))
+            fitted.labels_, fitted.dtype_ = labels, _result_type(values).name
+            fitted.n_features_in_ = prod(values.shape) // values.shape[sample]
+            columns = labels.indexes[1 - sample] if n_axes == 2 else None
+            if columns is not None and columns.inferred_type == "string":
+                fitted.feature_names_in_ = columns.to_numpy(object)
         return self
 
-    def _fit_values(self, values: Array, labels: Labels) -> None:
-        self._check_parameters()
-        name = type(self).__name__
-        if values.ndim < 2:
-            raise InputError(f"{name} needs two axes. Reshape your data to samples x variables.")
-        if values.ndim > 2 and self.tables_only:
-            raise InputError(f"{name} takes a table, and the data have {values.ndim} axes. Use CP.")
-        sample = labels.axis(self.sample_axis, "sample_axis")
-        order = None if self.order is None else labels.axis(self.order, "order")
-        self._check_values(values, labels)
-        data, unit = to_data(values, labels)
-        if data.sum_squares == 0:
-            raise InputError("Every observed value is zero, so there are no components to find.")
+    def _warn_of_empty_slices(self, data: StoredData, labels: Labels, axes: Iterable[int]) -> None:
+        for axis in axes if isinstance(data, MaskedData) else ():
+            empty = data.counts[axis] == 0  # type: ignore[union-attr]
+            if empty.any() and axis not in self._bridged_axes():
+                warn(
+                    f"Nothing is observed at {listing(labels.index(axis)[empty])} along "
+                    f"{labels.names[axis]!r}. The factor there is undetermined, and means nothing."
+                )
 
-        # A copy does the work, so that a refused or interrupted fit leaves this model as it was.
-        fitted: Any = object.__new__(type(self))
-        vars(fitted).update(vars(self))
-        for key in self._fitted_state():
-            delattr(fitted, key)
-        fitted.sample_axis_, fitted.order_ = sample, order
-        fitted._fit(data, labels, unit)
-        _warn_of_empty_slices(data, labels, range(values.ndim))
-        fitted.labels_, fitted.dtype_ = labels, _result_type(values).name
-        fitted.n_features_in_ = values.size // values.shape[sample]
-        columns = labels.indexes[1 - sample] if values.ndim == 2 else None
-        if columns is not None and columns.inferred_type == "string":
-            fitted.feature_names_in_ = columns.to_numpy(object)
-        self.__dict__ = vars(fitted)
-
-    def fit_transform(self, X: Any, y: object = None) -> Any:
+    def fit_transform(self, X: Any, y: object = None, **given: Any) -> Any:
         """Fit the model and return the scores of the slices along the sample axis."""
-        self._fit_values(*numeric(X))
+        self.fit(X, y, **given)
         scores = self.factors_[self.sample_axis_] * self.weights_
         return self._label_scores(scores.astype(self.dtype_, copy=False), self.labels_)
 
     def transform(self, X: Any) -> Any:
         """The scores of new slices along the sample axis, one row each, the other axes held."""
+        return self._transform(X)
+
+    def _transform(self, X: Any, **extras: Any) -> Any:
         values, labels = self._new_values(X)
         data, unit = to_data(values, labels)
-        _warn_of_empty_slices(data, labels, [self.sample_axis_])
-        scores = self._project(data, unit).T
+        self._warn_of_empty_slices(data, labels, [self.sample_axis_])
+        scores = self._project(data, labels, unit, **extras).T
         return self._label_scores(scores.astype(_result_type(values), order="C"), labels)
 
-    def _new_values(self, X: Any) -> tuple[Array, Labels]:
+    def _new_values(self, X: Any) -> tuple[Any, Labels]:
         self._check_fitted()
         known, sample = self.labels_, self.sample_axis_
-        values, labels = match(*numeric(X), known, sample)
+        values, labels = match(*numeric(X, self.keeps_storage), known, sample)
         expected = known.along(sample, values.shape[sample], None).shape
         if values.shape != expected:
             raise InputError(
-                f"X has {values.size // values.shape[sample]} features, but {type(self).__name__} "
+                f"X has {prod(values.shape) // values.shape[sample]} features, but "
+                f"{type(self).__name__} "
                 f"is expecting {self.n_features_in_} features as input: give the shape {expected}, "
                 f"not {values.shape}."
             )
-        values = prepare(values, labels, getattr(self, "preparation_", []), sample)[0]
+        if steps := getattr(self, "preparation_", None):
+            values = prepare(as_array(values), labels, steps, sample)[0]
         self._check_values(values, labels)
         return values, labels
 
@@ -146,7 +178,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
     def _compose(self, factors: Factors, labels: Labels) -> Any:
         require_memory(8.0 * prod(labels.shape), "The reconstruction", "Ask for a slice of it.")
-        return labels.attach(compose(factors).astype(self.dtype_, copy=False))
+        return labels.attach(self._assemble(factors).astype(self.dtype_, copy=False))
 
     def inverse_transform(self, scores: Any) -> Any:
         """The slices that these scores stand for."""
@@ -189,19 +221,23 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def factor_tables(self) -> dict[Any, pd.DataFrame]:
         """For each axis by name, its factor with labels down and components across."""
         self._check_fitted()
-        labels, columns = self.labels_, component_names(self.n_components_)
+        labels = self.labels_
         return {
-            labels.names[axis]: pd.DataFrame(factor, labels.index(axis), columns, copy=True)
-            for axis, factor in enumerate(self.factors_)
+            name: pd.DataFrame(f, labels.index(axis), component_names(f.shape[1]), copy=True)
+            for axis, (name, f) in enumerate(zip(labels.names, self.factors_))
         }
 
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean, over new slices, of the squared error on their observed cells."""
         values, labels = self._new_values(X)
         data, unit = to_data(values, labels)
-        factors = self._terms(self._project(data, unit))
-        factors[0] = factors[0] / unit
-        return -data.residual(factors) * unit * unit / values.shape[self.sample_axis_]
+        factors = self._terms(self._project(data, labels, unit))
+        return -self._loss(data, factors, unit) / values.shape[self.sample_axis_]
+
+    def _loss(self, data: StoredData, factors: Factors, unit: float) -> float:
+        if self.additive:
+            return data.residual([factors[0] / unit, *factors[1:]]) * unit * unit
+        return float(np.nansum((data.to_array() * unit - self._assemble(factors)) ** 2))
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The names of the columns that ``transform`` returns."""
@@ -210,26 +246,15 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan, tags.input_tags.sparse = self.takes_gaps, True
+        tags.input_tags.positive_only = self.nonnegative_input
         tags.input_tags.three_d_array = not self.tables_only
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
-def _result_type(values: Array) -> np.dtype[Any]:
-    return np.dtype(np.float32 if values.dtype == np.float32 else np.float64)
-
-
-def _warn_of_empty_slices(data: StoredData, labels: Labels, axes: Any) -> None:
-    if not isinstance(data, MaskedData):
-        return
-    counts = data.counts
-    for axis in axes:
-        if not counts[axis].all():
-            warn(
-                f"Nothing is observed at {listing(labels.index(axis)[counts[axis] == 0])} along "
-                f"{labels.names[axis]!r}. The factor there is undetermined, and was set to zero."
-            )
+def _result_type(values: Any) -> np.dtype[Any]:
+    return np.dtype(np.float32 if getattr(values, "dtype", None) == np.float32 else np.float64)
 
 
 def factors_of(model: Any) -> tuple[Array, Factors]:
@@ -239,6 +264,10 @@ def factors_of(model: Any) -> tuple[Array, Factors]:
     """
     if isinstance(model, FactorModel):
         model._check_fitted()
+        if not model.additive:
+            raise InputError(
+                f"{type(model).__name__} is not a sum of components. Use CP, NMF or PCA."
+            )
         weights, factors = model.weights_, model.factors_
     elif not hasattr(model, "__len__") or isinstance(model, str):
         raise InputError(f"Expected a fitted model or a list of factors, and got {model!r}.")

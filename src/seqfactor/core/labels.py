@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
+from seqfactor.numerics.data import BLOCK_CELLS, StoredData
 from seqfactor.numerics.products import Array
 
 
@@ -93,31 +95,68 @@ def component_names(count: int) -> pd.Index:
 
 def _is_instance(value: object, module: str, name: str) -> bool:
     """``isinstance`` that does not import a library which the user never touched."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
 
 def strip(X: Any) -> tuple[Array, Labels]:
-    """The bare values of a NumPy, pandas, xarray, AnnData or sparse input, and its labels."""
+    """The values of a NumPy, pandas, xarray, AnnData or sparse input as an array, and its labels."""
+    values, labels = unwrap(X)
+    return as_array(values), labels
+
+
+def as_array(values: Array | StoredData) -> Array:
+    if isinstance(values, np.ndarray):
+        return values
+    size = 8.0 * prod(values.shape)
+    require_memory(size, "The data, as one dense array,", "Select fewer rows or columns.")
+    array = values.to_array()
+    return array.astype(np.float32) if getattr(values, "dtype", None) == np.float32 else array
+
+
+def _sparse(X: Any) -> Array | StoredData:
+    """SciPy's or PyData's sparse array. A small one, or one that stores NaN, is made dense."""
+    from seqfactor.numerics.sparse import SparseData
+
+    if hasattr(X, "fill_value"):
+        X = X.asformat("coo")
+        if X.fill_value != 0:
+            return X.todense()
+    elif X.ndim == 2:
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+        X = X.tocoo(copy=False)
+    else:
+        X = X.tocoo(copy=True)
+        X.sum_duplicates()
+    if X.ndim < 2 or X.dtype.kind == "c":
+        return np.asarray(X.todense())
+    data = SparseData(np.array(X.coords), X.data, X.shape)
+    return data if prod(X.shape) > BLOCK_CELLS and np.isfinite(X.data).all() else as_array(data)
+
+
+def unwrap(X: Any) -> tuple[Any, Labels]:
+    """`strip`, except that sparse data stay as they are stored."""
     if isinstance(X, pd.Series):
         X = X.to_frame("value" if X.name is None else X.name)
     if isinstance(X, pd.DataFrame):
         return _frame_values(X), _table_labels(X.index, X.columns)
     if _is_instance(X, "xarray", "DataArray"):
         indexes = tuple(X.indexes.get(name) for name in X.dims)
-        return X.values, Labels("xarray", X.shape, X.dims, indexes)
+        return unwrap(X.data)[0], Labels("xarray", X.shape, X.dims, indexes)
     if _is_instance(X, "xarray", "Dataset"):
         raise InputError(f"A Dataset holds several arrays. Pick one of {listing(X.data_vars)}.")
     if _is_instance(X, "anndata", "AnnData"):
         if X.X is None:
             raise InputError("The AnnData object has no X. Pass one of its layers instead.")
-        return strip(X.to_memory().X if X.isbacked else X.X)[0], _table_labels(
+        return unwrap(X.to_memory().X if X.isbacked else X.X)[0], _table_labels(
             X.obs_names, X.var_names, ("obs", "var")
         )
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X):
-        size = 8.0 * np.prod(X.shape, dtype=float)
-        require_memory(size, "The sparse array, made dense,", "Select fewer rows or columns.")
-        X = X.toarray()
-    elif isinstance(X, np.ma.MaskedArray):
+    kinds = [("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray")]
+    if any(_is_instance(X, *kind) for kind in kinds):
+        return _sparse(X), Labels.bare(X.shape)
+    if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
         values = np.asarray(X)
@@ -162,9 +201,7 @@ def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
     return given.get_indexer(wanted)
 
 
-def match(
-    values: Array, labels: Labels, known: Labels, new_axis: int | None
-) -> tuple[Array, Labels]:
+def match(values: Any, labels: Labels, known: Labels, new_axis: int | None) -> tuple[Any, Labels]:
     """Arrange new data like the ``known`` ones on every axis but ``new_axis``.
 
     Axes are matched by name and positions by label, wherever both sides have them. A known
@@ -173,22 +210,24 @@ def match(
     n_axes = len(known.shape)
     if (
         new_axis is not None
-        and values.ndim == n_axes - 1
+        and len(values.shape) == n_axes - 1
         and (n_axes > 2 or labels.kind == "xarray")
     ):
-        values = np.expand_dims(values, new_axis)
+        values = np.expand_dims(as_array(values), new_axis)
         names, indexes = list(labels.names), list(labels.indexes)
         names.insert(new_axis, known.names[new_axis])
         indexes.insert(new_axis, None)
         labels = Labels(labels.kind, values.shape, tuple(names), tuple(indexes))
-    if values.ndim != n_axes:
+    if len(values.shape) != n_axes:
         raise InputError(
-            f"The model was fitted to {n_axes} axes, and the new data have {values.ndim}. "
+            f"The model was fitted to {n_axes} axes, and the new data have {len(values.shape)}. "
             "Reshape your data to match."
         )
-    if set(labels.names) == set(known.names) and labels.kind != "array":
+    if labels.names == known.names:
+        pass
+    elif set(labels.names) == set(known.names) and labels.kind != "array":
         source = [labels.names.index(name) for name in known.names]
-        values = values.transpose(source)
+        values = as_array(values).transpose(source)
         ordered = tuple(labels.indexes[axis] for axis in source)
         labels = Labels(labels.kind, values.shape, known.names, ordered)
     elif labels.kind == known.kind == "xarray" and n_axes > 2:
@@ -210,7 +249,7 @@ def match(
                 f"The model does not know {listing(given[~given.isin(wanted)])} along {name!r}. "
                 f"It was fitted with {listing(wanted)}. Drop or rename the others."
             )
-        values = values.take(source_positions, axis)
+        values = (as_array(values) if absent.any() else values).take(source_positions, axis)
         if absent.any():
             warn(f"The new data lack {listing(wanted[absent])} along {name!r}: taken as missing.")
             values = values.astype(np.result_type(values.dtype, np.float32), copy=False)

@@ -1,7 +1,9 @@
 """What the labels of an axis say about order and distance."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,6 +101,26 @@ def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
     )
 
 
+def following(index: pd.Index | None, horizon: int) -> pd.Index | None:
+    """The labels of the next steps after an even axis's last; else their count from 1."""
+    if index is None:
+        return None
+    steps, name = np.arange(1, horizon + 1), index.name
+    if isinstance(index, pd.PeriodIndex):
+        return pd.period_range(index.max() + 1, periods=horizon, name=name)
+    if (dates := as_dates(index)) is not None:
+        dates = dates.sort_values()
+        for recent in (dates, dates[-3:]):
+            if len(recent) > 2 and (frequency := pd.infer_freq(recent)):
+                return pd.date_range(dates[-1], periods=horizon + 1, freq=frequency, name=name)[1:]
+        index = dates
+    if index.dtype.kind in "iufmM" and len(index) > 1:
+        index = index.sort_values()
+        step = (index[1:] - index[:-1]).sort_values()[(len(index) - 2) // 2]
+        return pd.Index([index[-1] + k * step for k in steps], name=name)
+    return pd.Index([f"+{k}" for k in steps], name=name)
+
+
 def likeness(rows: Array) -> tuple[float, float]:
     """The mean correlation between neighbouring rows, and its standard error if shuffled."""
     rows = rows[:, :: max(1, rows.size // 2_000_000)].astype(np.float64)
@@ -118,20 +140,21 @@ def likeness(rows: Array) -> tuple[float, float]:
     return float(np.sum(rows[1:] * rows[:-1]) / p + 1 / n), float(spread * np.sqrt(n - 1)) or 1.0
 
 
-def arrangement(rows: Array, labels: Labels, axis: int) -> Coordinates:
-    """The coordinates of the ordered axis, whose positions are the ``rows``; else plain steps.
+def arrangement(get_rows: Callable[[], Array], labels: Labels, axis: int) -> Coordinates:
+    """The coordinates of the ordered axis, else plain steps. The rows are its slices.
 
     Unsorted whole numbers may be times in a shuffled table, or the names of samples that the
     user has put in order. Neighbours are alike in only one of the two arrangements.
     """
-    steps = Coordinates(np.arange(len(rows), dtype=float), "steps")
-    index = labels.indexes[axis]
+    steps = Coordinates(np.arange(labels.shape[axis], dtype=float), "steps")
+    index: Any = labels.indexes[axis]
     found = coordinates(index, labels.names[axis])
     if found is None or (isinstance(index, pd.RangeIndex) and index.name is None):
         return steps
     moves = np.diff(found.values)
     shuffled = (moves > 0).any() and (moves < 0).any()
-    if shuffled and found.unit != "days" and len(np.unique(found.values)) == len(rows):
+    if shuffled and found.unit != "days" and len(np.unique(found.values)) == len(index):
+        rows = get_rows()
         (given, error), (by_value, _) = likeness(rows), likeness(rows[np.argsort(found.values)])
         if given > max(by_value + 2 * error, 2 * by_value) and not (found.values % 1).any():
             warn(

@@ -54,8 +54,42 @@ POSITIVE_INT = Rule("a whole number of at least 1", lambda v: is_integer(v) and 
 PROBABILITY = Rule("a number between 0 and 1", lambda v: is_number(v) and 0 < v < 1)
 SEED = Rule("a whole number of at least 0, a NumPy generator or None", _is_seed)
 
+NON_NEGATIVE = Rule("a number of at least 0", lambda v: is_number(v) and v >= 0)
+POSITIVE = Rule("a number above 0", lambda v: is_number(v) and v > 0)
+COUNT = Rule("a whole number of at least 0", lambda v: is_integer(v) and v >= 0)
+
+
+def one_of(*choices: Any) -> Rule:
+    words = ", ".join(map(repr, choices[:-1])) + f" or {choices[-1]!r}"
+    return Rule(words, lambda v: (v is None or np.isscalar(v)) and v in choices)
+
+
+def optional(rule: Rule) -> Rule:
+    return Rule(f"{rule.words}, or None", lambda v: v is None or rule.accepts(v))
+
+
+def or_auto(rule: Rule) -> Rule:
+    return Rule(
+        f"{rule.words}, or 'auto'", lambda v: v == "auto" if isinstance(v, str) else rule.accepts(v)
+    )
+
+
+def one_or_many(rule: Rule) -> Rule:
+    def accepts(value: Any) -> bool:
+        if isinstance(value, list | tuple | range) or np.ndim(value) == 1:
+            return len(value) > 0 and all(map(rule.accepts, value))
+        return rule.accepts(value)
+
+    return Rule(f"{rule.words}, or a list of them", accepts)
+
+
 PositiveInt = Annotated[int, POSITIVE_INT]
-NonNegative = Annotated[float, Rule("a number of at least 0", lambda v: is_number(v) and v >= 0)]
+Count = Annotated[int, COUNT]
+NonNegative = Annotated[float, NON_NEGATIVE]
+Positive = Annotated[float, POSITIVE]
+OptionalPositive = Annotated[float | None, optional(POSITIVE)]
+OptionalPositiveInt = Annotated[int | None, optional(POSITIVE_INT)]
+Lags = Annotated[Any, one_or_many(POSITIVE_INT)]
 Flag = Annotated[bool, Rule("True or False", _is_flag)]
 Axis = Annotated[int | str, Rule("an axis's number or name", _is_axis)]
 OptionalAxis = Annotated[
@@ -69,6 +103,12 @@ Seed = Annotated[int | np.random.Generator | np.random.RandomState | None, SEED]
 def rules_of(cls: type) -> dict[str, Rule]:
     hints = get_type_hints(cls, include_extras=True).items()
     return {name: hint.__metadata__[0] for name, hint in hints if hasattr(hint, "__metadata__")}
+
+
+def check_fields(instance: object) -> None:
+    cls: type = type(instance)
+    for name, rule in rules_of(cls).items():
+        rule.check(name, getattr(instance, name))
 
 
 def generator(random_state: Seed) -> np.random.Generator:

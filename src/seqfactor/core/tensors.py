@@ -1,19 +1,24 @@
 """The converter for tables and tensors: from what the user gave to checked, bare data."""
 
-from math import isnan
+from math import isnan, prod
 from typing import Any
 
 import numpy as np
 
 from seqfactor.core.errors import InputError, counted, require_memory
-from seqfactor.core.labels import Labels, strip
-from seqfactor.numerics.data import DenseData, MaskedData, StoredData
+from seqfactor.core.labels import Labels, as_array, match, strip, unwrap
+from seqfactor.numerics.data import DenseData, MaskedData, StoredData, weighted
 from seqfactor.numerics.products import Array
 
 
-def numeric(X: Any) -> tuple[Array, Labels]:
-    """The values of ``X`` as a non-empty array of real numbers, and its labels."""
-    values, labels = strip(X)
+def numeric(X: Any, keep_storage: bool = False) -> tuple[Any, Labels]:
+    """The values of ``X`` as a non-empty array of real numbers, and its labels.
+
+    With ``keep_storage``, large sparse data come back as data for the solvers instead.
+    """
+    values, labels = unwrap(X) if keep_storage else strip(X)
+    if not isinstance(values, np.ndarray):
+        return values, labels
     if values.dtype.kind == "c":
         raise InputError("Complex data not supported. Pass the real part or the magnitude.")
     if values.ndim == 0:
@@ -41,6 +46,54 @@ def describe_cells(flagged: Array, labels: Labels, noun: str) -> str:
     return f"{counted(int(flagged.sum()), noun)}, the first at {labels.cell(first)}"
 
 
+def refuse_negative(values: Any, labels: Labels, name: str, remedy: str) -> None:
+    if isinstance(values, np.ndarray):
+        lowest = np.fmin.reduce(values, axis=None)
+    else:
+        lowest = getattr(values, "filled", values).lowest()
+    if -np.inf < lowest < 0:
+        small = isinstance(values, np.ndarray) or prod(values.shape) < 1e8
+        found = describe_cells(as_array(values) < 0, labels, "negative value") if small else lowest
+        raise InputError(f"Negative values in data passed to {name}: {found}. {remedy}")
+
+
+def refuse_gaps(values: Array, labels: Labels, name: str) -> None:
+    if (gaps := np.isnan(values)).any():
+        raise InputError(
+            f"{name} cannot take NaN, and there {'is' if gaps.sum() == 1 else 'are'} "
+            f"{describe_cells(gaps, labels, 'missing value')}. Fill the gaps with seqfactor.impute."
+        )
+
+
+def with_weights(data: StoredData, labels: Labels, cell_weights: Any) -> StoredData:
+    """The data with a weight for each cell. Only their ratios matter: their mean becomes 1."""
+    weights, own = numeric(cell_weights)
+    if own.kind != "array" and weights.ndim == len(data.shape):
+        weights = match(weights, own, labels, None)[0]
+    elif own.kind == "xarray" and set(own.names) < set(labels.names):
+        full = cell_weights.broadcast_like(labels.to_xarray(np.broadcast_to(0.0, data.shape)))
+        return with_weights(data, labels, full)
+    try:
+        weights = np.broadcast_to(weights.astype(np.float64), data.shape)
+    except ValueError:
+        raise InputError(
+            f"cell_weights has the shape {weights.shape}, and the data {data.shape}. Give a "
+            "weight for each cell, or an array that broadcasts to them."
+        ) from None
+    require_memory(48.0 * weights.size, "A fit with weights", "Fit a part of the data.")
+    values = data.to_array()
+    weights = np.where(np.isnan(values), 0.0, weights)
+    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+        found = describe_cells(bad, labels, "negative or missing value")
+        raise InputError(f"cell_weights holds {found}. Use 0 to leave a cell out.")
+    if not weights.any():
+        raise InputError(
+            "cell_weights is zero at every observed cell, which leaves nothing to fit."
+        )
+    weights /= weights.max()
+    return data if weights.min() == 1 else weighted(values, weights / weights[weights > 0].mean())
+
+
 def check_finite(values: Array, labels: Labels) -> float:
     """Refuse infinity and data with nothing observed. Returns the largest magnitude."""
     high, low = np.fmax.reduce(values, axis=None), np.fmin.reduce(values, axis=None)
@@ -54,8 +107,12 @@ def check_finite(values: Array, labels: Labels) -> float:
     return max(abs(float(high)), abs(float(low)))
 
 
-def to_data(values: Array, labels: Labels) -> tuple[StoredData, float]:
+def to_data(values: Array | StoredData, labels: Labels) -> tuple[StoredData, float]:
     """Data for the solvers, and the unit that they are in: 1, unless squares would overflow."""
+    if not isinstance(values, np.ndarray):
+        if 1e-60 < values.sum_squares < 1e60:
+            return values, 1.0
+        values = as_array(values)
     with np.errstate(over="ignore", invalid="ignore"):
         dense = DenseData(values)
     values, squares = dense.values, dense.sum_squares

@@ -87,8 +87,12 @@ def select_rank(
     >>> sf.select_rank(sf.CP(), X, ranks=range(1, 6), random_state=0).rank
     3
     """
-    if not isinstance(estimator, FactorModel):
-        raise InputError(f"select_rank needs a factor model such as CP(), and got {estimator!r}.")
+    summed = isinstance(estimator, FactorModel) and estimator.additive
+    if not summed or "n_components" not in estimator.get_params():
+        raise InputError(
+            f"select_rank needs a factor model that adds up n_components, such as CP(), and got "
+            f"{estimator!r}."
+        )
     if getattr(estimator, "fixed", None):
         raise InputError("Fixed axes have a fixed rank. Give select_rank a model without fixed=.")
     values, labels = numeric(X)
@@ -115,7 +119,7 @@ def _holdouts(
     if order is None:
         return [("cells", np.arange(len(values)))]
     rows = unfold(values, order)
-    ranking = np.argsort(arrangement(rows, labels, order).values, kind="stable")
+    ranking = np.argsort(arrangement(lambda: rows, labels, order).values, kind="stable")
     steps, rows = np.argsort(ranking), rows[ranking]
     # A rough signal can hide smooth noise, so look under the leading components too.
     seen = ~np.isnan(rows)

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sparse
 
-from seqfactor.core.catalogue import find_estimator
+from seqfactor.core.catalogue import PARTS, find, find_estimator
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels
 from seqfactor.io.writing import check_free_file, staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DOCUMENT = "model.json"
 
 
@@ -61,6 +62,8 @@ def load(path: str | PathLike[str]) -> Any:
                 )
             model = _decode(document["model"], archive)
             model._check_fitted()
+            if document["format_version"] == 1:  # its models had no penalties
+                vars(model).update(penalties_={}, setting_=None, cv_table_=None)
             return model
     except InputError:
         raise
@@ -89,6 +92,13 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             return each(*value)
         case tuple() | range():
             return {"tuple": each(*value)}
+        case dict():
+            return {"dict": each(*value.items())}
+        case sparse.sparray() | sparse.spmatrix():
+            cells = value.tocoo()
+            return {"sparse": each(cells.data, cells.row, cells.col, cells.shape)}
+        case pd.Series():
+            return {"series": each(value.to_numpy(), value.index)}
         case np.random.Generator() | np.random.RandomState():
             return None  # its state has moved on since the fit, so it would reproduce nothing
         case np.ndarray() if value.dtype.kind == "O":
@@ -97,6 +107,9 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             arrays.append(value)
             return {"array": len(arrays) - 1}
         case pd.DataFrame():
+            if value.dtypes.nunique() > 1 or value.to_numpy().dtype.kind == "O":
+                columns = [column.to_numpy() for _, column in value.items()]
+                return {"columns": each(columns, value.index, value.columns)}
             return {"frame": each(value.to_numpy(), value.index, value.columns)}
         case Labels():
             return {"labels": each(value.kind, value.shape, value.names, value.indexes)}
@@ -118,6 +131,8 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             parts = {"parameters": value.get_params(deep=False), "fitted": value._fitted_state()}
             encoded = {part: dict(zip(d, each(*d.values()))) for part, d in parts.items()}
             return {"estimator": {"name": type(value).__name__, **encoded}}
+        case _ if type(value) is PARTS.get(type(value).__name__):
+            return {"part": each(type(value).__name__, vars(value))}
     raise InputError(
         f"A {type(value).__name__} cannot be saved. Use numbers, text or dates as labels."
     )
@@ -130,7 +145,14 @@ def _objects(*items: Any) -> Any:
 _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "objects": _objects,
+    "dict": lambda *items: dict(items),
+    "part": lambda name, fields: PARTS[find(name).name](**fields),
+    "sparse": lambda data, rows, columns, shape: sparse.csr_array((data, (rows, columns)), shape),
+    "series": pd.Series,
     "frame": pd.DataFrame,
+    "columns": lambda columns, index, names: pd.DataFrame(dict(enumerate(columns)), index).set_axis(
+        names, axis=1
+    ),
     "labels": Labels,
     "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),

@@ -24,6 +24,16 @@ class Free:
         """A factor at least as good as ``current``, for as much work as one sweep deserves."""
         return self.solve(equations, current)
 
+    def times(self, equations: Equations, factor: Array) -> Array:
+        """The matrix of the system that this rule solves, applied to a factor."""
+        return equations.times(factor)
+
+    def above(self, equations: Equations, current: Array, floor: Array, exact: bool) -> Array:
+        """`solve` or `improve` for a non-negative rule, with ``floor`` in the place of zero."""
+        shifted = Equations(equations.gram, equations.rhs - self.times(equations, floor))
+        start = np.maximum(current - floor, 0.0)
+        return floor + (self.solve if exact else self.improve)(shifted, start)
+
     def constrain(self, factor: Array) -> Array:
         """The nearest allowed factor; may work in place."""
         return factor
@@ -54,7 +64,10 @@ class NonNegative(Free):
 
 
 class WithIntercept(Free):
-    """Least squares with the last component held, as the ones that carry a table's mean."""
+    """Another rule with the last component held, as the ones that carry a table's mean."""
+
+    def __init__(self, rule: Free) -> None:
+        self.rule = rule
 
     def solve(self, equations: Equations, current: Array) -> Array:
         gram, rhs = equations
@@ -62,7 +75,7 @@ class WithIntercept(Free):
         rest = Equations(
             np.ascontiguousarray(gram[..., :-1, :-1]), np.ascontiguousarray(rhs[:-1] - known)
         )
-        return np.vstack([super().solve(rest, current[:-1]), current[-1:]])
+        return np.vstack([self.rule.improve(rest, current[:-1]), current[-1:]])
 
 
 def with_ridge(equations: Equations, ridge: Array) -> Equations:

@@ -45,6 +45,8 @@ class CompressedData:
     keeps its basis, and is fitted at its full length where the constraint has meaning.
     """
 
+    quadratic = True
+
     def __init__(self, core: Array, bases: Sequence[Array | None], sum_squares: float) -> None:
         self.core, self.bases, self.sum_squares = DenseData(core), bases, sum_squares
         self.shape = tuple(n if b is None else b.shape[1] for n, b in zip(core.shape, bases))

@@ -34,17 +34,26 @@ class Equations(NamedTuple):
     gram: Array
     rhs: Array
 
+    def plus(self, extra: Array | None) -> "Equations":
+        return self if extra is None else Equations(self.gram + extra, self.rhs)
+
+    def times(self, factor: Array) -> Array:
+        """The left-hand sides at ``factor``."""
+        if self.gram.ndim == 2:
+            return self.gram @ factor
+        return (self.gram @ factor.T[:, :, None])[:, :, 0].T
+
     def gain(self, factor: Array) -> float:
         """How far ``factor`` brings the squared error below that of a model of zeros."""
-        if self.gram.ndim == 2:
-            fitted = self.gram @ factor
-        else:
-            fitted = (self.gram @ factor.T[:, :, None])[:, :, 0].T
-        return float(2 * np.vdot(self.rhs, factor) - np.vdot(fitted, factor))
+        return float(2 * np.vdot(self.rhs, factor) - np.vdot(self.times(factor), factor))
 
 
 class Data(Protocol):
-    """What a least-squares factor solver needs of the data."""
+    """What the alternating solver needs of the data."""
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether the equations are the loss itself, and not an approximation to it."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -62,7 +71,7 @@ class Data(Protocol):
         """
 
     def residual(self, factors: Factors) -> float:
-        """The squared error on observed cells, summed cell by cell."""
+        """The loss on observed cells, summed cell by cell."""
 
 
 class CompleteData(ABC):
@@ -70,6 +79,7 @@ class CompleteData(ABC):
 
     shape: tuple[int, ...]
     sum_squares: float
+    quadratic = True
 
     @abstractmethod
     def contract_leading(self, block: Array) -> Array:
@@ -91,8 +101,35 @@ class CompleteData(ABC):
     def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
         """Runs of rows, as float64, of the data seen as a matrix of ``n_rows`` rows."""
 
+    def to_array(self) -> Array:
+        """The data as one float64 array, which may be the user's own."""
+        return np.vstack([block for _, block in self.blocks(self.shape[0])]).reshape(self.shape)
+
+    def transposed(self) -> "CompleteData":
+        return DenseData(self.to_array().T, self.sum_squares)
+
+    def minus(self, row: Array) -> "CompleteData":
+        """A copy of a matrix with ``row`` taken from every row."""
+        return DenseData(self.to_array() - row)
+
+    def scaled(self, scales: Sequence[Array]) -> "CompleteData":
+        """A copy with each slice along each axis multiplied by its scale."""
+        first, *others = np.ix_(*scales)
+        result = self.to_array() * first
+        result *= prod(others)
+        return DenseData(result)
+
+    def sums(self) -> list[Array]:
+        """For each axis, the sum of the slice at each position."""
+        ones = [np.ones((1, length)) for length in self.shape]
+        return [total[0] for total in self.mttkrps(ones, range(len(ones)))]
+
     @property
     def n_observed(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def n_stored(self) -> int:
         return prod(self.shape)
 
     @cached_property
@@ -200,12 +237,11 @@ class DenseData(CompleteData):
     def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
         return _row_blocks(self.values.reshape(n_rows, -1))
 
+    def to_array(self) -> Array:
+        return self.values.astype(np.float64, copy=False)
+
     def transposed(self) -> "DenseData":
         return DenseData(self.values.T, self.sum_squares)
-
-    def minus(self, row: Array) -> "DenseData":
-        """A copy of a matrix with ``row`` taken from every row."""
-        return DenseData(self.values - row)
 
 
 def _row_blocks(array: Array, cells: int = BLOCK_CELLS) -> Iterator[tuple[slice, Array]]:
@@ -259,7 +295,9 @@ class CentredData(CompleteData):
 class MaskedData:
     """Data with gaps, held as two complete arrays: zeros in the gaps, and a 0/1 mask."""
 
-    def __init__(self, filled: DenseData, mask: DenseData) -> None:
+    quadratic = True
+
+    def __init__(self, filled: CompleteData, mask: CompleteData) -> None:
         self.filled, self.mask, self.n_observed = filled, mask, round(mask.sum_squares)
         self.shape, self.sum_squares = filled.shape, filled.sum_squares
 
@@ -271,18 +309,28 @@ class MaskedData:
             split_gaps(np.require(part, requirements="W"), filled[span], mask[span])
         return cls(DenseData(filled.reshape(values.shape)), DenseData(mask.reshape(values.shape)))
 
+    def to_array(self) -> Array:
+        """The data with NaN in their gaps."""
+        with np.errstate(invalid="ignore"):
+            return self.filled.to_array() / self.mask.to_array()
+
     def transposed(self) -> "MaskedData":
         return MaskedData(self.filled.transposed(), self.mask.transposed())
 
     def minus(self, row: Array) -> "MaskedData":
         """A matrix with ``row`` taken from the observed cells of every row."""
-        return MaskedData(DenseData(self.filled.values - row * self.mask.values), self.mask)
+        return MaskedData(DenseData(self.filled.to_array() - row * self.mask.to_array()), self.mask)
+
+    def scaled(self, scales: Sequence[Array]) -> "MaskedData":
+        return weighted(self.to_array() * prod(np.ix_(*scales)), self.mask.to_array())
+
+    def sums(self) -> list[Array]:
+        return self.filled.sums()
 
     @cached_property
     def counts(self) -> list[Array]:
         """For each axis, the number of observed cells at each position."""
-        ones = [np.ones((1, length)) for length in self.shape]
-        return [count[0] for count in self.mask.mttkrps(ones, range(len(ones)))]
+        return self.mask.sums()
 
     def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
         # Position i's Gram matrix is the mask's MTTKRP with the components' pairwise products.
@@ -292,10 +340,47 @@ class MaskedData:
             yield Equations(unpack_pairs(packed, len(rhs)), rhs)
             pairs[axis] = pair_products(factors[axis])
 
+    def _cells(self) -> CompleteData:
+        return self.filled
+
     def residual(self, factors: Factors) -> float:
         masks = self.mask.blocks(prod(self.shape[: self.mask.split]))
-        blocks = zip(self.filled.differences(factors), masks)
+        blocks = zip(self._cells().differences(factors), masks)
         return float(sum(np.vdot(block, block * mask) for block, (_, mask) in blocks))
 
 
-StoredData = DenseData | MaskedData
+class WeightedData(MaskedData):
+    """Data whose cells count unequally. The mask holds the weights, and scales the values."""
+
+    def __init__(self, values: Array, weights: Array) -> None:
+        super().__init__(DenseData(values * weights), DenseData(weights))
+        self.values, self.n_observed = DenseData(values), int(np.count_nonzero(weights))
+        self.sum_squares = float(np.vdot(self.filled.to_array(), values))
+
+    @cached_property
+    def counts(self) -> list[Array]:
+        return DenseData(self.mask.to_array() > 0).sums()
+
+    def _cells(self) -> CompleteData:
+        return self.values
+
+
+StoredData = CompleteData | MaskedData
+
+
+def weighted(values: Array, weights: Array) -> MaskedData:
+    """Data in which each cell counts by its weight. NaN, or a weight of zero, is a gap."""
+    weights = np.where(np.isnan(values), 0.0, weights)
+    values = np.where(weights > 0, values, 0.0)
+    if ((weights == 0) | (weights == 1)).all():
+        return MaskedData(DenseData(values), DenseData(weights))
+    return WeightedData(values, weights)
+
+
+def weights_of(data: StoredData) -> Array:
+    """Each cell's weight, as an array that broadcasts to the data."""
+    return data.mask.to_array() if isinstance(data, MaskedData) else np.ones((1,) * len(data.shape))
+
+
+def zero_filled(data: StoredData) -> CompleteData:
+    return data.filled if isinstance(data, MaskedData) else data

@@ -12,10 +12,10 @@ from seqfactor.numerics.products import Array
 # where an exact solve would divide by zero.
 JITTER = 1e-14
 _TILE = 256
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
-@_compiled
+@compiled
 def split_gaps(values: Array, filled: Array, mask: Array) -> None:
     """Write ``values`` with zeros for NaN, and the 0/1 mask, in one pass without branches."""
     for i in range(len(values)):
@@ -24,7 +24,7 @@ def split_gaps(values: Array, filled: Array, mask: Array) -> None:
         mask[i] = 1.0 if observed else 0.0
 
 
-@_compiled
+@compiled
 def pair_products(factor: Array) -> Array:
     """The product of every two rows, in the order of a lower triangle read row by row."""
     rank, length = factor.shape
@@ -37,7 +37,7 @@ def pair_products(factor: Array) -> Array:
     return pairs
 
 
-@_compiled
+@compiled
 def unpack_pairs(packed: Array, rank: int) -> Array:
     """A symmetric matrix from each column of values in the order of `pair_products`."""
     grams = np.empty((packed.shape[1], rank, rank))
@@ -48,7 +48,7 @@ def unpack_pairs(packed: Array, rank: int) -> Array:
     return grams
 
 
-@_compiled
+@compiled
 def _factorise(lower: Array, size: int) -> None:
     """Cholesky in place, with reciprocal pivots; a direction with no information gets zero."""
     for j in range(size):
@@ -64,7 +64,7 @@ def _factorise(lower: Array, size: int) -> None:
             lower[i, j] = value * scale
 
 
-@_compiled
+@compiled
 def solve_shared(gram: Array, rhs: Array, out: Array) -> None:
     """Solve for every column with one matrix."""
     rank, length = rhs.shape
@@ -88,13 +88,13 @@ def solve_shared(gram: Array, rhs: Array, out: Array) -> None:
                 row[i] *= lower[r, r]
 
 
-@_compiled
+@compiled
 def _subtract(row: Array, weight: float, other: Array) -> None:
     for i in range(len(row)):
         row[i] -= weight * other[i]
 
 
-@_compiled
+@compiled
 def hals(gram: Array, rhs: Array, x: Array, max_passes: int) -> None:
     """Improve non-negative ``x`` in place by coordinate descent over the components.
 
@@ -138,7 +138,7 @@ def hals(gram: Array, rhs: Array, x: Array, max_passes: int) -> None:
                 break
 
 
-@_compiled
+@compiled
 def solve_each(grams: Array, rhs: Array, x: Array, nonnegative: bool) -> None:
     """Solve each column exactly with its own matrix, or all with ``grams[0]`` if that is all.
 
@@ -193,7 +193,7 @@ def solve_each(grams: Array, rhs: Array, x: Array, nonnegative: bool) -> None:
             size += 1
 
 
-@_compiled
+@compiled
 def _steepest_held(gram: Array, rhs: Array, x: Array, i: int, free: Array, size: int) -> int:
     """The coordinate held at zero whose release gains most, or -1 at the optimum."""
     best, entering = 0.0, -1

@@ -79,6 +79,16 @@ def truncated_svd(
     return (others, singular, vectors) if side else (vectors, singular, others)
 
 
+def leading_eigenpairs(
+    times: Callable[[Array], Array], size: int, rank: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """`leading_eigh` for a positive semidefinite operator, which is applied to rows."""
+    if size > 12 * (rank + 8):
+        return _lanczos(times, size, rank, 1e-13, rng)
+    matrix = times(np.eye(size))
+    return leading_eigh((matrix + matrix.T) / 2, rank)
+
+
 def _across_gap(gram: Array, rank: int, rng: np.random.Generator) -> tuple[Array, Array] | None:
     """Leading eigenpairs by a few power steps, if a wide gap below them makes that exact."""
     trace = np.trace(gram)

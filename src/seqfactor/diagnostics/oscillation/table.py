@@ -112,7 +112,7 @@ def examine(
     axis = labels.axis(order, "order")
     largest = check_finite(values, labels)
     rows = unfold(values, axis)
-    place = arrangement(rows, labels, axis)
+    place = arrangement(lambda: rows, labels, axis)
     if is_geometric(place.values):
         place = Coordinates(np.log10(place.values), f"log10 {place.unit}".strip())
     observed = ~np.isnan(rows).all(axis=1)

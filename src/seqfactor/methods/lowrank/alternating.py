@@ -1,17 +1,22 @@
-"""The alternating least-squares solver behind CP, NMF, and PCA with gaps."""
+"""The alternating solver: data under a loss, a rule for each axis, and penalties."""
 
 from collections.abc import Sequence
 from math import inf, prod
 
 import numpy as np
 
+from seqfactor.core.driver import Descent
 from seqfactor.numerics.blocks import Free, with_ridge
 from seqfactor.numerics.data import Data, Equations, MaskedData, StoredData
+from seqfactor.numerics.divergence import Divergence
+from seqfactor.numerics.penalties import Regulariser
 from seqfactor.numerics.products import Array, Factors, row_squares
 
 # Under this relative squared error, the Gram-matrix formula has cancelled to a few digits.
 _CANCELLATION = 1e-10
 EXACT = 1e-19
+_NEWTON_STEPS = 100
+_SETTLED = 1e-3  # the last of the Newton steps moves no slice by more than this share of it
 
 
 def restraint(data: Data, rank: int, shrinkage: float) -> float:
@@ -26,11 +31,11 @@ def restraint(data: Data, rank: int, shrinkage: float) -> float:
     return shrinkage * parameters_per_cell * data.n_observed / prod(data.shape) / data.sum_squares
 
 
-class Alternation:
+class Alternation(Descent):
     """One sweep over the axes, each solved by its own rule with the others held.
 
-    The objective is the relative squared error, divided by ``1 - restraint * energy``. An axis
-    whose rule is None is held.
+    The objective is the loss and the penalties, over the data's sum of squares and over
+    ``1 - restraint * energy``. An axis whose rule is None is held.
     """
 
     def __init__(
@@ -40,13 +45,17 @@ class Alternation:
         axes: Sequence[int],
         rng: np.random.Generator,
         restraint: float = 0.0,
+        penalty: Regulariser | None = None,
     ) -> None:
+        self.penalty = penalty
         self.data, self.rules, self.rng, self.restraint = data, rules, rng, restraint
         self.updates = [(axis, rule) for axis in axes if (rule := rules[axis]) is not None]
         self.axes = [axis for axis, _ in self.updates]
 
     def step(self, state: Factors, objective: float) -> tuple[Factors, float]:
-        factors, total = list(state), self.data.sum_squares
+        factors, total, penalty = list(state), self.data.sum_squares, self.penalty
+        if penalty and penalty.ridge and len(self.axes) == len(factors):
+            factors = penalty.balance(factors)
         if self.restraint:
             squares = np.array([row_squares(factor) for factor in factors])
             # Minimising error^2 + ridge * energy lowers the ratio (Dinkelbach's iteration).
@@ -56,15 +65,52 @@ class Alternation:
             if self.restraint:
                 squares[axis] = 1.0
                 penalised = with_ridge(equations, ridge * squares.prod(axis=0))
-                factors[axis] = rule.improve(penalised, factors[axis])
+                factors[axis] = self._update(penalised, rule, factors, axis)
                 squares[axis] = row_squares(factors[axis])
             else:
-                factors[axis] = rule.improve(equations, factors[axis])
+                factors[axis] = self._update(equations, rule, factors, axis)
 
         error = _error(self.data, equations, factors, axis)
         self.last_gram = equations.gram
-        self._revive(factors, equations.gram)
+        if penalty:
+            error += penalty.value(factors)
+        if not (penalty and penalty.ridge):  # under a ridge, a dead component may be the optimum
+            self._revive(factors, equations.gram)
         return factors, self._objective(error, squares) if self.restraint else error / total
+
+    def _update(self, equations: Equations, rule: Free, factors: Factors, axis: int) -> Array:
+        current = factors[axis]
+        if self.penalty:
+            equations, rule = self.penalty.prepare(equations, rule, factors, axis)
+        if isinstance(self.data, Divergence):
+            return rule.above(equations, current, _floor(current, self.data.keep), False)
+        return rule.improve(equations, current)
+
+    def multiply(self, state: Factors) -> tuple[Factors, float]:
+        """A sweep of the multiplicative updates of Lee and Seung (2001), with no penalties."""
+        factors = list(state)
+        for axis in self.axes:
+            if isinstance(self.data, Divergence):
+                factors[axis] = self.data.multiplied(factors, axis)
+            else:
+                equations = next(self.data.equations(factors, [axis]))
+                down = equations.times(factors[axis])
+                factors[axis] = (
+                    factors[axis] * equations.rhs.clip(0) / np.where(down > 0, down, 1.0)
+                )
+            factors[axis] = np.maximum(factors[axis], 1e-50 * factors[axis].max())
+        return factors, self.data.residual(factors) / self.data.sum_squares
+
+    def sharpen(self, state: Factors) -> Factors:
+        """Give a divergence's fit the exact zeros and single peaks that its steps only approach."""
+        factors = list(state)
+        for axis, rule in self.updates if self.penalty and not self.data.quadratic else ():
+            assert self.penalty is not None
+            if (prior := self.penalty.priors[axis]) and (prior.level or prior.unimodal):
+                equations = next(self.data.equations(factors, [axis]))
+                equations, rule = self.penalty.prepare(equations, rule, factors, axis)
+                factors[axis] = rule.improve(equations, factors[axis])
+        return factors
 
     def _objective(self, error: float, squares: Array) -> float:
         room = 1 - self.restraint * squares.prod(axis=0).sum()
@@ -77,6 +123,8 @@ class Alternation:
         if diagonal.all() and alive.all():
             return
         dead = (diagonal == 0) | ~alive
+        if self.penalty:
+            self.penalty.forget()
         for axis in self.axes:
             drawn = self.rng.random((int(dead.sum()), factors[axis].shape[1])) ** 4
             factors[axis][dead] = 0.0 if axis == self.axes[0] else drawn
@@ -88,6 +136,8 @@ class Alternation:
         cancels another, or is a spike that lies mostly in the gaps.
         """
         if len(state) < 3 or len(self.axes) < len(state) or len(state[0]) < 2:
+            return None
+        if not self.data.quadratic:
             return None
         gram, last = self.last_gram, state[self.axes[-1]]
         overlap = (
@@ -116,31 +166,69 @@ class Alternation:
             factors[axis][worst] = rule.constrain(drawn) * (axis != self.axes[0])
         return factors
 
-    def constrain(self, state: Factors) -> Factors:
+    def constrain(self, state: Factors, origin: Factors) -> Factors:
         for axis, rule in self.updates:
-            state[axis] = rule.constrain(state[axis])
+            if isinstance(self.data, Divergence):
+                np.maximum(state[axis], self.data.keep * origin[axis], out=state[axis])
+            else:
+                state[axis] = rule.constrain(state[axis])
         return state
 
 
+def _floor(factor: Array, keep: float | Array) -> Array:
+    """How low a Newton step may go. It stops far above the slow, subnormal numbers."""
+    return np.maximum(keep * factor, 1e-14 * factor.max(axis=1, keepdims=True))
+
+
 def project(
-    data: StoredData, factors: Factors, axis: int, rule: Free, ridge: float
+    data: Data,
+    factors: Factors,
+    axis: int,
+    rule: Free,
+    ridge: float = 0.0,
+    extra: Array | None = None,
 ) -> tuple[Array, float]:
-    """The best factor along ``axis`` with the others held, and the relative squared error.
+    """The best factor along ``axis`` with the others held, and the relative loss.
 
     Each slice gets ``ridge`` in proportion to the share of it that is missing. A complete slice
-    is thus solved by plain least squares, whatever else is in its batch.
+    is thus solved without it, whatever else is in its batch. ``extra`` adds to every Gram matrix.
     """
-    equations = penalised = next(data.equations(factors, [axis]))
-    if isinstance(data, MaskedData):
-        missing = 1 - data.counts[axis] * data.shape[axis] / prod(data.shape)
-        others = np.prod([row_squares(f) for d, f in enumerate(factors) if d != axis], axis=0)
-        penalised = with_ridge(equations, ridge * missing[:, None] * others)
-    factor = rule.solve(penalised, factors[axis])
-    solved = [*factors[:axis], factor, *factors[axis + 1 :]]
-    return factor, _error(data, equations, solved, axis) / (data.sum_squares or 1.0)
+    factors, plain = list(factors), getattr(data, "plain", data)
+
+    def penalised(equations: Equations) -> Equations:
+        if isinstance(plain, MaskedData):
+            missing = 1 - plain.counts[axis] * data.shape[axis] / prod(data.shape)
+            others = np.prod([row_squares(f) for d, f in enumerate(factors) if d != axis], axis=0)
+            equations = with_ridge(equations, ridge * missing[:, None] * others)
+        return equations.plus(extra)
+
+    if isinstance(data, Divergence):
+        if not factors[axis].any():
+            factors[axis] = data.flat_start(factors, axis)
+        keep = np.full(factors[axis].shape, data.keep)
+        for _ in range(_NEWTON_STEPS):
+            equations, before = next(data.equations(factors, [axis])), factors[axis]
+            floor = _floor(before, keep)
+            factors[axis] = after = rule.above(penalised(equations), before, floor, True)
+            # An entry that keeps pressing on its floor is bound for zero, so let it fall faster.
+            keep = np.where(after <= floor * (1 + 1e-9), (keep * keep).clip(1e-4), data.keep)
+            sizes = prod(f.sum(axis=1) for d, f in enumerate(factors) if d != axis)
+            masses = sizes @ after
+            if (sizes @ np.abs(after - before) <= _SETTLED * (masses + 1e-3 * masses.mean())).all():
+                break
+    else:
+        equations = next(data.equations(factors, [axis]))
+        factors[axis] = rule.solve(penalised(equations), factors[axis])
+    return factors[axis], _error(data, equations, factors, axis) / (data.sum_squares or 1.0)
+
+
+def squared_error(data: StoredData, factors: Factors) -> float:
+    return _error(data, next(data.equations(factors, [0])), factors, 0)
 
 
 def _error(data: Data, equations: Equations, factors: Factors, axis: int) -> float:
-    """The squared error: free from the equations, unless it is so small that they cancel."""
+    """The loss. A squared error is free from the equations, unless it is so small that they cancel."""
+    if not data.quadratic:
+        return data.residual(factors)
     error = data.sum_squares - equations.gain(factors[axis])
     return error if error > _CANCELLATION * data.sum_squares else data.residual(factors)

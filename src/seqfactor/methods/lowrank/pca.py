@@ -1,16 +1,16 @@
 """Principal component analysis."""
 
+import warnings
 from dataclasses import KW_ONLY
-from math import sqrt
+from math import prod, sqrt
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from seqfactor.core.catalogue import estimator
-from seqfactor.core.driver import Driver, record
+from seqfactor.core.driver import ConvergenceWarning, Driver, record
 from seqfactor.core.errors import InputError, counted, require_memory, warn
-from seqfactor.core.factor_model import FactorModel
-from seqfactor.core.labels import Labels
+from seqfactor.core.labels import Labels, as_array
 from seqfactor.core.parameters import (
     POSITIVE_INT,
     PROBABILITY,
@@ -22,9 +22,22 @@ from seqfactor.core.parameters import (
     generator,
 )
 from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, restraint
+from seqfactor.methods.lowrank.penalised import Penalised
+from seqfactor.methods.lowrank.penalties import Place, Plan, priors_of
+from seqfactor.methods.lowrank.smoothed import smoothed_svd
+from seqfactor.methods.lowrank.tuning import tune
 from seqfactor.numerics.blocks import Free, WithIntercept, with_ridge
-from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.data import CentredData, CompleteData, DenseData, MaskedData, StoredData
+from seqfactor.numerics.components import normalise, peak_signs
+from seqfactor.numerics.data import (
+    CentredData,
+    CompleteData,
+    DenseData,
+    Equations,
+    MaskedData,
+    StoredData,
+    zero_filled,
+)
+from seqfactor.numerics.penalties import Regulariser
 from seqfactor.numerics.products import Array, Factors, compose
 from seqfactor.numerics.svd import noise_rank, truncated_svd
 
@@ -38,7 +51,7 @@ Size = Annotated[
 
 
 @estimator
-class PCA(FactorModel):
+class PCA(Penalised):
     """Find the orthogonal directions along which a table's rows vary most.
 
     PCA minimises the squared error, on observed cells, of ``X = mean + scores @ components_``.
@@ -52,6 +65,10 @@ class PCA(FactorModel):
         white noise [1]_; for ordered rows use `select_rank`. None is all, or "auto" with gaps.
     center : bool, default=True
         Subtract each variable's mean. False gives the best low-rank approximation of the table.
+    smooth, penalties
+        As for `CP`, but only `Smooth` and `Graph`. On the samples this is smooth PCA, which finds
+        the directions whose scores vary most once smoothed; on the variables, functional PCA.
+        The scores are then not quite uncorrelated.
     tol : float, default=1e-6
         With gaps, as for `CP`. A large complete table is solved by iteration, until its variances
         change by less than this share; components inside the noise are then good to a few percent.
@@ -101,6 +118,8 @@ class PCA(FactorModel):
         return data.transposed() if self.sample_axis_ else data
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
+        places, plan = self._plan(data, labels, unit)
+        self.setting_ = self.cv_table_ = None
         data = self._rows_first(data)
         n, p = data.shape
         if n < 2 and self.center:
@@ -112,13 +131,17 @@ class PCA(FactorModel):
             )
         # The seed only starts a convergent iteration, so None need not vary it.
         rng = generator(0 if self.random_state is None else self.random_state)
-        if isinstance(data, MaskedData):
+        if plan:
+            mean, scores, weights, loadings, error = self._fit_penalised(data, plan, places, rng)
+        elif isinstance(data, MaskedData):
             mean, scores, weights, loadings, error = self._fit_gaps(data, rng)
         else:
             mean, scores, weights, loadings, error = self._fit_complete(data, rng)
 
         rank, signs = len(weights), peak_signs(loadings)
         scores *= signs
+        if self.setting_ is not None:
+            self.setting_ = list(self.setting_.rescaled(np.arange(rank), signs[:, 0]))
         factors = [scores, loadings * signs]
         self._store(factors[::-1] if self.sample_axis_ else factors, weights * unit, 0.0)
         self.error_ = sqrt(error / data.sum_squares)
@@ -136,7 +159,7 @@ class PCA(FactorModel):
         if self.n_components is not None and weights[-1] <= 1e-13 * sqrt(data.sum_squares):
             warn(f"At least one of the {rank} components is redundant. Lower n_components.")
 
-    def _fit_complete(self, data: DenseData, rng: np.random.Generator) -> tuple[Any, ...]:
+    def _fit_complete(self, data: CompleteData, rng: np.random.Generator) -> tuple[Any, ...]:
         mean, scale = np.zeros(data.shape[1]), data.sum_squares
         centred: CompleteData = data
         if self.center:
@@ -171,20 +194,75 @@ class PCA(FactorModel):
             rank = max(1, noise_rank(values, data.shape))
         return left[:rank], values[:rank], right[:rank]
 
-    def _fit_gaps(self, data: MaskedData, rng: np.random.Generator) -> tuple[Any, ...]:
-        n, p = data.shape
-        mean = np.zeros(p)
+    def _centred(self, data: Any) -> tuple[Array, Any]:
+        """The mean of each variable's observed cells, and the data without it."""
+        mean, centred = np.zeros(data.shape[1]), data
         if self.center:
-            mean = data.filled.contract_leading(np.ones((1, n)))[0] / data.counts[1].clip(1)
-        centred = data.minus(mean) if self.center else data
+            counts = data.counts[1].clip(1) if isinstance(data, MaskedData) else data.shape[0]
+            mean = data.sums()[1] / counts
+            is_sparse = zero_filled(data).n_stored < data.n_observed
+            centred = CentredData(data) if is_sparse else data.minus(mean)
         _refuse_constant(centred.sum_squares, data)
+        return mean, centred
+
+    def _fit_penalised(
+        self, data: StoredData, plan: Plan, places: list[Place], rng: np.random.Generator
+    ) -> tuple[Any, ...]:
+        if refused := [p for penalties in plan.values() for p in penalties if not p.shared]:
+            raise InputError(
+                f"{type(refused[0]).__name__} acts on single components, which PCA rotates. Use "
+                "CP on the centred table, or NMF."
+            )
+        (mean, centred), rank = self._centred(data), self.n_components
+        if not isinstance(rank, int | np.integer):
+            rank = len(self._svd(zero_filled(centred), centred.sum_squares, rng, noise=True)[1])
+
+        def solve(part: Any, tried: Plan, start: Factors | None) -> tuple[Regulariser, Factors]:
+            priors = priors_of(tried, places)
+            penalty = Regulariser(priors[::-1] if self.sample_axis_ else priors)
+            start = start or smoothed_svd(zero_filled(part), penalty.priors, rank, rng)
+            if isinstance(part, MaskedData) or all(priors):
+                return penalty, self._descend(part, start, rng, penalty)
+            record(self, [0.0], True)
+            return penalty, start
+
+        def trial(
+            kept: Any, held: Any, tried: Plan, start: Factors | None
+        ) -> tuple[Factors, float]:
+            kept, held = (self._rows_first(part).minus(mean) for part in (kept, held))
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                state = solve(kept, tried, start and [f[:rank] for f in start])[1]
+            return state, held.residual(state)
+
+        self.penalties_, self.cv_table_ = tune(plan, places, trial, rng)
+        penalty, state = solve(centred, self.penalties_, None)
+        shift, loadings = self._principal_axes(state, rank)
+        rest = centred.minus(shift) if shift.any() else centred
+        self.ridge_ = restraint(data, rank, self.shrinkage) * centred.residual(state)
+        self.ridge_ *= data.sum_squares / centred.sum_squares * prod(data.shape) / data.n_observed
+        start = [np.zeros((rank, data.shape[0])), loadings]
+        setting = penalty.setting(start, 0)
+        rule, extra = self._projector(self.penalties_, places, setting, Free())
+        scores, error = project(rest, start, 0, rule, self.ridge_, extra)
+        weights, (scores,) = normalise([scores])
+        # The closed form is ordered by the objective that it maximises, and we by variance.
+        ranking = np.argsort(-weights, kind="stable")
+        self.setting_ = setting.rescaled(ranking, np.ones(rank))
+        error *= rest.sum_squares
+        if self.n_iter_ == 1:
+            self.history_ = np.sqrt([error / data.sum_squares])
+        return mean + shift, scores[ranking], weights[ranking], loadings[ranking], error
+
+    def _fit_gaps(self, data: MaskedData, rng: np.random.Generator) -> tuple[Any, ...]:
+        (n, p), (mean, centred) = data.shape, self._centred(data)
         left, values, right = self._svd(centred.filled, centred.sum_squares, rng, noise=True)
         right = right * (values * n * p / data.n_observed)[:, None]
 
         # Zeros in the gaps distort the spectrum, which so only bounds a rank that is to be chosen.
         size = self.n_components
         for rank in range(size if isinstance(size, int | np.integer) else 1, len(values) + 1):
-            shift, loadings = self._alternate(centred, [left[:rank], right[:rank]], rng)
+            state = self._descend(centred, [left[:rank], right[:rank]], rng)
+            shift, loadings = self._principal_axes(state, rank)
             # Scores are found as ``transform`` finds them, in the final basis.
             start = [np.zeros((rank, n)), loadings]
             rest = centred.minus(shift)
@@ -204,47 +282,70 @@ class PCA(FactorModel):
         """Whether the share that was asked for is explained, or else only noise is left."""
         if isinstance(self.n_components, float | np.floating):
             return unexplained <= 1 - self.n_components
-        residuals = data.filled.values - data.mask.values * compose(factors)
+        residuals = data.filled.to_array() - data.mask.to_array() * compose(factors)
         spectrum = np.linalg.svd(residuals, compute_uv=False)
         return unexplained < 1e-14 or noise_rank(spectrum, data.shape) == 0
 
-    def _alternate(
-        self, data: MaskedData, start: Factors, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Fit the observed cells. Returns the mean and the orthonormal loadings."""
+    def _descend(
+        self,
+        data: StoredData,
+        start: Factors,
+        rng: np.random.Generator,
+        penalty: Regulariser | None = None,
+    ) -> Factors:
+        """Fit by alternation. With gaps, a last component may carry a shift of the mean."""
+        gaps = isinstance(data, MaskedData)
         (n, p), rank = data.shape, len(start[0])
         require_memory(24.0 * rank**2 * max(n, p), "PCA with gaps", "Ask for fewer components.")
-        rules = [WithIntercept() if self.center else Free(), Free()]
-        if self.center:
+        rules = [WithIntercept(Free()) if self.center and gaps else Free(), Free()]
+        if self.center and gaps:
             start = [np.vstack([start[0], np.ones(n)]), np.vstack([start[1], np.zeros(p)])]
-        strength = restraint(data, rank, self.shrinkage)
+        strength = restraint(data, rank, self.shrinkage) if gaps else 0.0
         run = Driver(self.max_iter, self.tol, EXACT).run(
-            Alternation(data, rules, [0, 1], rng, strength), start
+            Alternation(data, rules, [0, 1], rng, strength, penalty), start
         )
         record(self, np.sqrt(run.history), run.converged)
         self.ridge_ = strength * data.sum_squares * run.history[-1] * n * p / data.n_observed
+        return run.state
 
-        scores, loadings = (factor[:rank] for factor in run.state)
-        mean = np.zeros(p)
-        if self.center:
+    def _principal_axes(self, state: Factors, rank: int) -> tuple[Array, Array]:
+        """The shift of the mean, and orthonormal loadings, for a fit by alternation."""
+        scores, loadings = (factor[:rank] for factor in state)
+        shift = np.zeros(loadings.shape[1])
+        if len(state[0]) > rank:
             centre = scores.mean(axis=1)
-            scores, mean = scores - centre[:, None], run.state[1][rank] + centre @ loadings
+            scores, shift = scores - centre[:, None], state[1][rank] + centre @ loadings
+        elif np.allclose(loadings @ loadings.T, np.eye(rank)):
+            return shift, loadings
         triangle = np.linalg.qr(scores.T, mode="r")
-        return mean, np.linalg.svd(triangle @ loadings, full_matrices=False)[2]
+        return shift, np.linalg.svd(triangle @ loadings, full_matrices=False)[2]
+
+    def _bridged_axes(self) -> list[int]:
+        # A variable with no data has no mean, which no penalty supplies.
+        return [d for d in super()._bridged_axes() if d == self.sample_axis_ or not self.center]
 
     def _offset(self) -> Factors:
         return [self.mean_[None], self.mean_[None]]  # the base puts ones along the sample axis
 
-    def _project(self, data: StoredData, unit: float) -> Array:
-        centred = self._rows_first(data).minus(self.mean_ / unit)
-        if isinstance(centred, DenseData):
-            return centred.contract_trailing(self.components_) * unit
-        start = [np.zeros((self.n_components_, centred.shape[0])), self.components_]
-        return project(centred, start, 0, Free(), self.ridge_)[0] * unit
+    def _project(self, data: StoredData, labels: Labels, unit: float) -> Array:
+        rule, extra = self._new_projector(data, labels, unit, Free())
+        rows, mean, loadings = self._rows_first(data), self.mean_ / unit, self.components_
+        start = np.zeros((self.n_components_, rows.shape[0]))
+        if isinstance(rows, MaskedData):
+            return (
+                project(rows.minus(mean), [start, loadings], 0, rule, self.ridge_, extra)[0] * unit
+            )
+        if isinstance(rows, DenseData):  # a large mean would swamp implicit centring
+            scores = rows.minus(mean).contract_trailing(loadings)
+        else:
+            scores = rows.contract_trailing(loadings) - (loadings @ mean)[:, None]
+        if self.setting_ is not None:
+            scores = rule.solve(Equations(np.eye(len(start)), scores).plus(extra), start)
+        return scores * unit
 
     def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood under probabilistic PCA, on its observed cells."""
-        values = self._new_values(X)[0]
+        values = as_array(self._new_values(X)[0])
         rows = (values.T if self.sample_axis_ else values) - self.mean_
         counts, variances = np.sum(~np.isnan(rows), axis=1), self.explained_variance_
         data = DenseData(rows) if counts.sum() == rows.size else MaskedData.from_nan(rows)

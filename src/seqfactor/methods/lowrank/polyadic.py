@@ -1,18 +1,15 @@
-"""What CP and NMF share: starts, compression, the fit and its canonical form."""
+"""What CP and NMF share: the loss, the penalties, the fit and its canonical form."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, replace
-from itertools import chain, islice
+from dataclasses import KW_ONLY, dataclass
 from math import prod, sqrt
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from seqfactor.core.driver import Driver, record
+from seqfactor.core.driver import Driver, Iteration, Run, record
 from seqfactor.core.errors import InputError, require_memory, warn
-from seqfactor.core.factor_model import FactorModel, factors_like
-from seqfactor.core.labels import Labels
+from seqfactor.core.labels import Labels, as_array
 from seqfactor.core.parameters import (
     Axes,
     Flag,
@@ -21,13 +18,25 @@ from seqfactor.core.parameters import (
     Rule,
     Seed,
     generator,
+    one_of,
 )
-from seqfactor.methods.lowrank import starts
-from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, restraint
+from seqfactor.core.tensors import describe_cells, refuse_negative
+from seqfactor.methods.lowrank.alternating import (
+    EXACT,
+    Alternation,
+    project,
+    restraint,
+    squared_error,
+)
+from seqfactor.methods.lowrank.opening import Opening
+from seqfactor.methods.lowrank.penalised import Penalised, forecast
+from seqfactor.methods.lowrank.penalties import Place, Plan, Unimodal, priors_of
+from seqfactor.methods.lowrank.tuning import tune
 from seqfactor.numerics import blocks
 from seqfactor.numerics.components import degeneracy, fix_signs, is_redundant, normalise
-from seqfactor.numerics.compression import CompressedData, compress
-from seqfactor.numerics.data import MaskedData, StoredData
+from seqfactor.numerics.data import Data, MaskedData, StoredData
+from seqfactor.numerics.divergence import BETAS, Divergence, divergence_of
+from seqfactor.numerics.penalties import Regulariser
 from seqfactor.numerics.products import Array, Factors
 
 Init = Annotated[
@@ -40,156 +49,182 @@ Init = Annotated[
 
 
 @dataclass(eq=False, repr=False)
-class Polyadic(FactorModel):
-    """A sum of rank-one components fitted by alternating least squares."""
+class Polyadic(Penalised):
+    """A sum of rank-one components, fitted an axis at a time."""
 
     n_components: PositiveInt = 2
     _: KW_ONLY
+    loss: Annotated[str, one_of(*BETAS)] = "frobenius"
+    ridge: NonNegative = 0.0
     init: Init = "svd"
     fixed: Axes = ()
     n_init: PositiveInt = 1
     max_iter: PositiveInt = 5000
     tol: NonNegative = 1e-6
     shrinkage: NonNegative = 0.1
+    solver: Annotated[str, one_of("auto", "mu")] = "auto"
     accelerate: Flag = True
     random_state: Seed = None
 
     @abstractmethod
     def _nonnegative_axes(self, labels: Labels) -> list[int]: ...
 
+    def fit(self, X: Any, y: object = None, *, cell_weights: Any = None) -> Self:
+        """Fit the model to ``X``, in which NaN means missing. ``y`` is ignored.
+
+        ``cell_weights`` multiply each cell's loss, and may be any array that broadcasts to ``X``.
+        """
+        return self._fit_array(X, cell_weights)
+
+    def forecast(self, horizon: int) -> Any:
+        """The next ``horizon`` slices along an ordered axis that has an `Autoregressive` penalty."""
+        self._check_fitted()
+        return forecast(self, self.penalties_, horizon)
+
+    def _check_values(self, values: Any, labels: Labels) -> None:
+        super()._check_values(values, labels)
+        if self.loss != "frobenius":
+            refuse_negative(values, labels, f"loss={self.loss!r}", "Use loss='frobenius'.")
+        if self.loss == "is" and (zero := as_array(values) == 0).any():
+            raise InputError(
+                f"loss='is' needs values above 0, and the data hold "
+                f"{describe_cells(zero, labels, 'zero')}. Add a small floor, or use loss='kl'."
+            )
+
+    def _under_loss(self, data: StoredData, unit: float, precise: bool = False) -> Data:
+        if self.loss == "frobenius":
+            return data
+        return divergence_of(data, BETAS[self.loss], self.level_ / unit, precise or self.tol < 1e-6)
+
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
-        rank, n_axes, sample = self.n_components, len(data.shape), self.sample_axis_
-        gaps = isinstance(data, MaskedData)
-        working = 8.0 * rank * (rank * max(data.shape) * 3 if gaps else 8 * sum(data.shape) + rank)
+        rank, sample, gaps = self.n_components, self.sample_axis_, isinstance(data, MaskedData)
+        each = gaps or self.loss != "frobenius"
+        working = 8.0 * rank * (rank * max(data.shape) * 3 if each else 8 * sum(data.shape) + rank)
         require_memory(working, f"n_components={rank}", "Ask for fewer components.")
-        self.nonnegative_axes_ = self._nonnegative_axes(labels)
+        rng = generator(self.random_state)
+        places, plan = self._plan(data, labels, unit)
+        held = self._settle_axes(labels, plan)
+        if self.loss != "frobenius":
+            self.level_ = data.sums()[0].sum() / data.n_observed * unit
+
+        def trial(
+            kept: Any, hidden: Any, tried: Plan, start: Factors | None
+        ) -> tuple[Factors, float]:
+            method = self._method(kept, unit, tried, places, held, rng)
+            brief = Driver(200, 1e-5, EXACT, explore=False)
+            state = (
+                brief.run(method, start) if start else self._run(kept, method, brief, labels, unit)
+            ).state
+            return state, self._under_loss(hidden, unit).residual(state)
+
+        plan, self.cv_table_ = tune(plan, places, trial, rng)
+        method = self._method(data, unit, plan, places, held, rng)
+        hasty = self.accelerate and self.solver == "auto"
+        run = self._run(
+            data, method, Driver(self.max_iter, self.tol, EXACT, hasty, hasty), labels, unit
+        )
+        record(self, np.sqrt(run.history), run.converged)
+
+        factors = method.sharpen(run.state)
+        error = (
+            run.history[-1]
+            if not plan and not self.ridge
+            else method.data.residual(factors) / data.sum_squares
+        )
+        self.ridge_ = self._restraint(data) * data.sum_squares * error
+        self.ridge_ *= prod(data.shape) / data.n_observed
+        plan, setting = self._freeze(plan, method.penalty, factors)
+        if self.tol > 0 and method.rules[sample] is not None:
+            # The fitted scores are then the very ones that ``transform`` finds.
+            rule, extra = self._projector(plan, places, setting, self._rule(sample))
+            factors[sample], error = project(method.data, factors, sample, rule, self.ridge_, extra)
+        elif gaps:
+            error = method.data.residual(factors) / data.sum_squares
+        if isinstance(loss := method.data, Divergence):
+            self.divergence_ = error * data.sum_squares / loss.scale * unit**loss.beta
+            error = squared_error(data, factors) / data.sum_squares
+        ranking = self._finish(factors, held, unit, sqrt(error))
+        self._keep(plan, setting, factors, ranking)
+        self._warn_of_excess(data, rng)
+
+    def _settle_axes(self, labels: Labels, plan: Plan) -> list[int]:
+        """Set the non-negative axes, and return those that are held."""
+        n_axes = len(labels.shape)
+        peaked = {axis for axis in plan if any(isinstance(p, Unimodal) for p in plan[axis])}
+        self.nonnegative_axes_ = sorted({*self._nonnegative_axes(labels), *peaked})
+        if self.loss != "frobenius":
+            self.nonnegative_axes_ = list(range(n_axes))
+        if self.solver == "mu" and (plan or self.ridge or len(self.nonnegative_axes_) < n_axes):
+            raise InputError(
+                "solver='mu' takes non-negative factors without penalties. Use 'auto'."
+            )
         held = labels.axes(self.fixed, "fixed")
         if len(held) == n_axes:
             raise InputError("fixed= holds every axis, which leaves nothing to fit.")
         if held and isinstance(self.init, str):
             raise InputError("fixed= holds axes of the starting model, so give one as init=.")
+        return held
+
+    def _method(
+        self,
+        data: StoredData,
+        unit: float,
+        plan: Plan,
+        places: list[Place],
+        held: list[int],
+        rng: np.random.Generator,
+    ) -> Alternation:
+        n_axes = len(data.shape)
         rules = [None if axis in held else self._rule(axis) for axis in range(n_axes)]
-        rng = generator(self.random_state)
-        strength = restraint(data, rank, self.shrinkage)
-        method = Alternation(data, rules, range(n_axes), rng, strength if gaps else 0.0)
-        driver = Driver(self.max_iter, self.tol, EXACT, self.accelerate, self.accelerate)
+        penalty = None
+        if plan or self.ridge:
+            penalty = Regulariser(
+                priors_of(plan, places), self.ridge, unit ** (2 / n_axes - 2) if self.ridge else 1.0
+            )
+        strength = self._restraint(data) if isinstance(data, MaskedData) else 0.0
+        return Alternation(
+            self._under_loss(data, unit), rules, range(n_axes), rng, strength, penalty
+        )
 
-        if isinstance(self.init, str):
-            run = driver.best_of(method, self._fresh_starts(data, method, driver, rng))
-        else:
-            run = driver.run(method, self._given_start(data, labels, unit, held, method, rng))
-        record(self, np.sqrt(run.history), run.converged)
+    def _restraint(self, data: StoredData) -> float:
+        textbook = self.ridge or self.solver == "mu"
+        return 0.0 if textbook else restraint(data, self.n_components, self.shrinkage)
 
-        factors, error = run.state, run.history[-1]
-        self.ridge_ = strength * data.sum_squares * error * prod(data.shape) / data.n_observed
-        if self.tol > 0 and (rule := rules[sample]) is not None:
-            # The fitted scores are then the very ones that ``transform`` finds.
-            factors[sample], error = project(data, factors, sample, rule, self.ridge_)
-        elif gaps:
-            error = data.residual(factors) / data.sum_squares
-        self._finish(factors, held, unit, sqrt(error))
-        self._warn_of_excess(data, rng)
+    def _run(
+        self, data: StoredData, method: Alternation, driver: Driver, labels: Labels, unit: float
+    ) -> Run:
+        opening = Opening(data, method, self.n_components, self.nonnegative_axes_)
+        descent = Iteration(method.multiply) if self.solver == "mu" else method
+        if not isinstance(self.init, str):
+            return driver.run(descent, opening.given(self.init, labels, unit))
+        return driver.best_of(descent, opening.fresh(self.init == "svd", self.n_init, driver))
 
     def _rule(self, axis: int) -> blocks.Free:
         return blocks.NonNegative() if axis in self.nonnegative_axes_ else blocks.Free()
 
-    def _project(self, data: StoredData, unit: float) -> Array:
+    def _project(self, data: StoredData, labels: Labels, unit: float) -> Array:
         axis = self.sample_axis_
         factors = self._terms(np.zeros((self.n_components_, data.shape[axis])))
-        return project(data, factors, axis, self._rule(axis), self.ridge_)[0] * unit
-
-    def _random_start(self, data: StoredData, rng: np.random.Generator) -> Factors:
-        drawn = starts.random_start(data.shape, self.n_components, self.nonnegative_axes_, rng)
-        factors = normalise(drawn)[1]
-        factors[0] *= sqrt(data.sum_squares) / self.n_components
-        return factors
-
-    def _fresh_starts(
-        self, data: StoredData, method: Alternation, driver: Driver, rng: np.random.Generator
-    ) -> Iterator[Factors]:
-        """The starts for the full data. Large complete data settle theirs on a compressed copy."""
-        rank, shape, size = self.n_components, data.shape, prod(data.shape)
-        width = rank + 3 + (rank // 2 if len(shape) == 2 else 0)
-        gaps = isinstance(data, MaskedData)
-        shortcut = self.accelerate and not gaps and size > 1e5
-        shortcut &= len(shape) > 2 or min(shape) > 5 * width
-        candidates: Iterator[Factors]
-        candidates = (self._random_start(data, rng) for _ in range(self.n_init))
-        core_is_large = size > 1e6 and 2 * width > max(shape)
-        if core_is_large or (self.init == "random" and not shortcut):
-            return candidates
-
-        core, bases = compress(data.filled if isinstance(data, MaskedData) else data, width, rng)
-        scale = size / data.n_observed
-        core *= scale
-        if self.init == "svd":
-            first = starts.pencil_start(core, rank) or starts.singular_start(core, rank, rng)
-            first = [factor @ basis for factor, basis in zip(first, bases)]
-            first = starts.make_nonnegative(first, self.nonnegative_axes_)
-            candidates = chain([first], islice(candidates, self.n_init - 1))
-        if not shortcut and not (gaps and self.accelerate):
-            return candidates
-
-        free = [axis not in self.nonnegative_axes_ for axis in range(len(shape))]
-        kept = [None if is_free else basis for is_free, basis in zip(free, bases)]
-        copy = Alternation(
-            CompressedData(core, kept, data.sum_squares * scale**2), method.rules, method.axes, rng
+        rule, extra = self._new_projector(data, labels, unit, self._rule(axis))
+        return (
+            project(self._under_loss(data, unit), factors, axis, rule, self.ridge_, extra)[0] * unit
         )
 
-        def settle(brief: Driver, found: Iterable[Factors]) -> Factors:
-            small = ([f @ b.T if ok else f for f, b, ok in zip(s, bases, free)] for s in found)
-            state = brief.best_of(copy, small).state
-            return [f @ b if ok else f for f, b, ok in zip(state, bases, free)]
+    def _loss(self, data: StoredData, factors: Factors, unit: float) -> float:
+        if not isinstance(loss := self._under_loss(data, unit, True), Divergence):
+            return super()._loss(data, factors, unit)
+        return loss.divergence([factors[0] / unit, *factors[1:]]) * unit**loss.beta
 
-        if gaps:  # zeros in the gaps act as noise, which a long run would begin to fit
-            first = settle(Driver(15, 1e-4, explore=False), [next(candidates)])
-            spare = self._random_start(data, rng)
-            return chain([starts.without_spikes(first, spare, 1 / scale)], candidates)
-        return iter([settle(replace(driver, tol=driver.tol or 1e-6), candidates)])
-
-    def _given_start(
-        self,
-        data: StoredData,
-        labels: Labels,
-        unit: float,
-        held: list[int],
-        method: Alternation,
-        rng: np.random.Generator,
-    ) -> Factors:
-        """The factors of ``init``, with random ones for any components or axes that it lacks."""
-        weights, given = factors_like(self.init, labels)
-        if len(weights) > self.n_components or (held and len(weights) < self.n_components):
-            raise InputError(
-                f"init has {len(weights)} components and n_components={self.n_components}. "
-                f"Set n_components={len(weights)}."
-            )
-        factors = self._random_start(data, rng)
-        factors[0] *= 0.1
-        for axis, factor in enumerate(given):
-            if factor is not None:
-                factors[axis][: len(weights)] = factor
-            elif axis in held:
-                raise InputError(
-                    f"Axis {labels.names[axis]!r} is fixed, but init does not have its "
-                    f"{labels.shape[axis]} labels. Fix only axes that both share."
-                )
-        factors[method.axes[0]][: len(weights)] *= weights[:, None] / unit
-        factors = method.constrain(factors)
-        # An axis that init lacks is solved first, so that its random values disturb nothing.
-        for axis, rule in method.updates:
-            if given[axis] is None:
-                factors[axis] = project(data, factors, axis, rule, 0.0)[0]
-        return factors
-
-    def _finish(self, factors: Factors, held: list[int], unit: float, error: float) -> None:
+    def _finish(self, factors: Factors, held: list[int], unit: float, error: float) -> Array:
+        """Store the canonical form, and return the order that the components were put in."""
         weights, factors = normalise(factors)
         bound = self.nonnegative_axes_ + held
         factors = fix_signs(factors, [axis for axis in range(len(factors)) if axis not in bound])
-        if not held:  # held factors keep their order, so that they can be compared
-            ranking = np.argsort(-weights, kind="stable")
-            weights, factors = weights[ranking], [factor[ranking] for factor in factors]
-        self._store(factors, weights * unit, error)
+        # Held factors keep their order, so that they can be compared.
+        ranking = np.arange(len(weights)) if held else np.argsort(-weights, kind="stable")
+        self._store([factor[ranking] for factor in factors], weights[ranking] * unit, error)
         self.degeneracy_ = degeneracy(factors)
+        return ranking
 
     def _warn_of_excess(self, data: StoredData, rng: np.random.Generator) -> None:
         rank, factors = self.n_components, [factor.T for factor in self.factors_]
@@ -200,10 +235,12 @@ class Polyadic(FactorModel):
             if thin:
                 rules = [self._rule(axis) for axis in range(len(factors))]
                 smaller = Alternation(data, rules, range(len(factors)), rng)
-                tries = ([f[1:] for f in self._random_start(data, rng)] for _ in range(3))
+                opening = Opening(data, smaller, rank - 1, self.nonnegative_axes_)
+                tries = (opening.random() for _ in range(3))
                 redundant = Driver(200, 1e-4, EXACT).best_of(smaller, tries).history[-1] < 1e-14
         if redundant:
-            warn(f"At least one of the {rank} components is redundant. Lower n_components.")
+            remedy = " or the penalties" if self.penalties_ or self.ridge else ""
+            warn(f"At least one of the {rank} components is redundant. Lower n_components{remedy}.")
         elif self.degeneracy_ < -0.85 and len(factors) > 2:
             warn(
                 f"The fit is degenerate: two components nearly cancel (cosine "

@@ -94,6 +94,12 @@ def make_nonnegative(factors: Factors, nonnegative: Sequence[int]) -> Factors:
     return factors
 
 
+def lifted(factor: Array, share: float) -> Array:
+    """A non-negative factor with no entry under ``share`` of its component's mean."""
+    means = factor.mean(axis=1, keepdims=True)
+    return np.maximum(factor, share * np.where(means > 0, means, means.max() or 1.0))
+
+
 def without_spikes(factors: Factors, spare: Factors, density: float) -> Factors:
     """Swap for ``spare`` ones the components that rest on a handful of observed cells.
 

@@ -1,0 +1,370 @@
+"""What penalties add to the objective and to each axis's equations.
+
+A penalty on one factor alone is evaded by shrinking it and inflating another. So by default the
+penalties are charged on the model itself: a shared operator on the whole array along its axis, and
+the others on each component at its full size. With a ``ridge``, which pins the scale, quadratic
+penalties are charged on the bare factors instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sparse
+
+from seqfactor.numerics import coupled
+from seqfactor.numerics.blocks import Free, NonNegative, WithIntercept
+from seqfactor.numerics.data import Equations
+from seqfactor.numerics.products import Array, Factors, row_squares
+from seqfactor.numerics.proximal import unimodal
+
+
+@dataclass(frozen=True)
+class Recursion:
+    """``strength |A_0 u - sum_k c_k A_k u|^2 + ridge |c|^2``, with each component's own c."""
+
+    matrices: Sequence[Any]
+    strength: float
+    ridge: float = 0.0
+    coefficients: Array | None = None
+
+    @cached_property
+    def _stacked(self) -> Any:
+        return sparse.vstack(self.matrices, format="csr")
+
+    def fit(self, factor: Array) -> tuple[Array, Array]:
+        """The best coefficients, one row per component, and each component's misfit."""
+        count = len(self.matrices) - 1
+        found, misfits = np.empty((len(factor), count)), np.empty(len(factor))
+        if self.coefficients is not None:
+            found[:] = self.coefficients
+        for r, row in enumerate(factor):
+            images = (self._stacked @ row).reshape(count + 1, -1)
+            target, past = images[0], images[1:]
+            if self.coefficients is None:
+                gram = past @ past.T
+                gram.flat[:: count + 1] += self.ridge / self.strength + 1e-12 * (row @ row) + 1e-300
+                found[r] = np.linalg.solve(gram, past @ target)
+            misfits[r] = self.strength * row_squares(target - found[r] @ past)
+        return found, misfits
+
+
+def extend(past: Array, lags: Sequence[int], coefficients: Array, horizon: int) -> Array:
+    """The next values of each row, by its own autoregression."""
+    series, back = np.hstack([past, np.zeros((len(past), horizon))]), np.asarray(lags)
+    for step in range(past.shape[1], series.shape[1]):
+        series[:, step] = np.vecdot(series[:, step - back], coefficients)
+    return series[:, past.shape[1] :]
+
+
+class Setting(NamedTuple):
+    """What the other axes make of one axis's problem.
+
+    ``extra`` adds to its Gram matrices, and ``coupling`` weighs the roughness of each pair of
+    components. ``sizes`` scale the absolute penalty, and ``weights`` the recursions.
+    """
+
+    extra: Any
+    coupling: Array
+    sizes: Array
+    weights: Array
+
+    def rescaled(self, ranking: Array, scales: Array) -> "Setting":
+        """The same problem, for the components in ``ranking`` and a factor ``scales`` as large."""
+        inverse = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales != 0)
+        both, pairs = np.outer(inverse, inverse), np.ix_(ranking, ranking)
+        return Setting(
+            None if self.extra is None else self.extra[pairs] * both,
+            self.coupling[pairs] * both,
+            self.sizes[ranking] * np.abs(inverse),
+            self.weights[ranking] * np.abs(inverse),
+        )
+
+
+@dataclass
+class Prior:
+    """All that is asked of one axis. Its matrices take the positions in ``order``, if given."""
+
+    length: int
+    order: Array | None = None
+    operators: list[Any] = field(default_factory=list)
+    recursions: list[Recursion] = field(default_factory=list)
+    level: float = 0.0
+    unimodal: bool = False
+
+    @property
+    def is_quadratic(self) -> bool:
+        return bool(self.operators or self.recursions)
+
+    @cached_property
+    def operator(self) -> Any:
+        return sparse.vstack([sparse.csr_array((0, self.length)), *self.operators], format="csr")
+
+    @cached_property
+    def shared(self) -> tuple[Array, coupled.Stencil, Array]:
+        """The operator's taps and its other rows, and the bands of its square."""
+        bands = coupled.bands_of(coupled.stencil([[self.operator]]), np.ones((1, 1)), self.length)
+        return *coupled.split_taps(self.operators, self.length), bands
+
+    @cached_property
+    def smoother(self) -> Array | None:
+        """``I + D'D`` factorised, if differences are all that is asked."""
+        _, rest, bands = self.shared
+        if len(rest.values) or self.recursions or self.level or self.unimodal:
+            return None
+        return coupled.factorise_bands(
+            bands + np.eye(3, 1)[:, None], np.ones((1, self.length), bool)
+        )
+
+    def roughness(self, factor: Array) -> Array:
+        taps, rest, _ = self.shared
+        gram = coupled.tap_roughness(taps, factor)
+        return gram + coupled.roughness(rest, factor) if len(rest.values) else gram
+
+    @cached_property
+    def own(self) -> coupled.Stencil:
+        return coupled.stencil([recursion.matrices for recursion in self.recursions])
+
+    @cached_property
+    def is_banded(self) -> bool:
+        """Whether the preconditioner holds the whole of the penalty."""
+        spans = (
+            d.columns[d.bounds[1:] - 1] - d.columns[d.bounds[:-1]]
+            for d in (self.shared[1], self.own)
+        )
+        return all(np.sum(span > 2) <= 2 for span in spans)
+
+    def rule(self, plain: Free, setting: Setting, coefficients: Sequence[Any]) -> Free:
+        """The rule that adds these penalties to a plain one."""
+        _, coupling, sizes, weights = setting
+        if isinstance(plain, WithIntercept):  # differences of its ones are zero, so they drop out
+            inner = Setting(None, coupling[:-1, :-1].copy(), sizes[:-1], weights[:-1])
+            return WithIntercept(self.rule(plain.rule, inner, coefficients))
+        scales = np.empty((0, len(sizes)))
+        for recursion, found in zip(self.recursions, coefficients):
+            rows = np.vstack([np.ones(len(sizes)), -found.T])
+            scales = np.vstack([scales, rows * weights * np.sqrt(recursion.strength)])
+        kind = Unimodal if self.unimodal else Coupled
+        return kind(self, coupling, scales, sizes, isinstance(plain, NonNegative))
+
+    def sorted(self, factor: Array) -> Array:
+        return np.ascontiguousarray(factor) if self.order is None else factor.take(self.order, 1)
+
+    def unsorted(self, factor: Array) -> Array:
+        return factor if self.order is None else factor.take(np.argsort(self.order), 1)
+
+
+class _Summary(NamedTuple):
+    """What the objective needs to know of one factor."""
+
+    factor: Array
+    gram: Array
+    rough: Any
+    fits: list[tuple[Array, Array]]
+    misfit: Any
+    mass: Any
+
+
+class Regulariser:
+    """The penalties of every axis, as the alternating solver meets them.
+
+    ``scale`` multiplies those on bare factors, for data that are in another unit than the user's.
+    """
+
+    def __init__(
+        self, priors: Sequence[Prior | None], ridge: float = 0.0, scale: float = 1.0
+    ) -> None:
+        self.priors, self.ridge, self.scale = priors, ridge, scale
+        self._known: list[_Summary | None] = [None] * len(priors)
+        self._singly = [(d, p) for d, p in enumerate(priors) if p and (p.recursions or p.level)]
+
+    def _summaries(self, factors: Factors, skip: int = -1) -> list[Any]:
+        for axis, (factor, prior, known) in enumerate(zip(factors, self.priors, self._known)):
+            if axis == skip or (known is not None and known.factor is factor):
+                continue
+            rough: Any = None
+            fits, mass = [], 0.0
+            if prior is not None:
+                row = prior.sorted(factor)
+                rough = prior.roughness(row) if prior.operators else None
+                fits = [recursion.fit(row) for recursion in prior.recursions]
+                mass = prior.level and 2 * prior.level * np.abs(factor).sum(axis=1)
+            misfit = sum(misfits for _, misfits in fits)
+            self._known[axis] = _Summary(factor, factor @ factor.T, rough, fits, misfit, mass)
+        return self._known
+
+    def forget(self) -> None:
+        """Call after changing a factor in place."""
+        self._known = [None] * len(self.priors)
+
+    @staticmethod
+    def _grams(known: Sequence[_Summary]) -> tuple[Array, Array]:
+        """The product of the Gram matrices, and what roughness adds to it."""
+        plain, extra = known[0].gram, known[0].rough
+        for _, gram, rough, *_ in known[1:]:
+            if rough is not None:
+                extra = plain * rough if extra is None else extra * (gram + rough) + plain * rough
+            elif extra is not None:
+                extra = extra * gram
+            plain = plain * gram
+        return plain, extra
+
+    def _charges(self, summary: _Summary) -> Array:
+        """Each component's quadratic penalties on one bare factor."""
+        rough = 0.0 if summary.rough is None else summary.rough.diagonal()
+        return self.ridge * summary.gram.diagonal() + rough + summary.misfit
+
+    def _single(self, known: Sequence[_Summary], axis: int) -> tuple[Any, Any]:
+        """Each component's quadratic and absolute penalty along ``axis``, at its full size."""
+        sizes = prod(other.gram.diagonal() for d, other in enumerate(known) if d != axis)
+        return 0.0 if self.ridge else known[axis].misfit * sizes, known[axis].mass * np.sqrt(sizes)
+
+    def value(self, factors: Factors) -> float:
+        known = self._summaries(factors)
+        if self.ridge:
+            total = self.scale * sum(self._charges(summary).sum() for summary in known)
+        else:
+            extra = self._grams(known)[1]
+            total = 0.0 if extra is None else extra.sum()
+        for axis, prior in self._singly:
+            total += np.sum(sum(self._single(known, axis)))
+            total += sum(
+                r.ridge * np.sum(c**2) for r, (c, _) in zip(prior.recursions, known[axis].fits)
+            )
+        return float(total)
+
+    def balance(self, factors: Factors) -> Factors:
+        """Share each component's size among the axes as the ridge would in the end."""
+        charges = np.array([self._charges(summary) for summary in self._summaries(factors)])
+        logs = np.log(np.where(charges.all(axis=0), charges, 1.0))
+        scales = np.exp((logs.mean(axis=0) - logs) / 2)
+        return [factor * scale[:, None] for factor, scale in zip(factors, scales)]
+
+    def coefficients(self, factors: Factors, axis: int) -> list[Array]:
+        return [found for found, _ in self._summaries(factors)[axis].fits]
+
+    def _others(self, factors: Factors, axis: int) -> tuple[Array, Any, Any]:
+        """The other axes' Gram product, all that they add to it, and roughness's part of that."""
+        known = self._summaries(factors, -1 if self._singly else axis)
+        plain, rough = self._grams(known[:axis] + known[axis + 1 :])
+        extra = self.ridge * self.scale * np.eye(len(plain)) if self.ridge else rough
+        for other, _ in self._singly:
+            if (
+                other != axis
+            ):  # this factor's norm multiplies them; a norm is under its tangent square
+                quadratic, absolute = self._single(known, other)
+                ridge = np.diag(
+                    (quadratic + absolute / 2) / known[axis].gram.diagonal().clip(1e-300)
+                )
+                extra = ridge if extra is None else extra + ridge
+        return plain, extra, rough
+
+    def setting(self, factors: Factors, axis: int) -> Setting:
+        plain, extra, rough = self._others(factors, axis)
+        sizes = np.sqrt(plain.diagonal())
+        if self.ridge:
+            coupling = self.scale * np.eye(len(plain))
+            return Setting(extra, coupling, sizes, np.sqrt(coupling.diagonal()))
+        return Setting(extra, plain if rough is None else plain + rough, sizes, sizes)
+
+    def prepare(
+        self, equations: Equations, rule: Free, factors: Factors, axis: int
+    ) -> tuple[Equations, Free]:
+        """The equations and the rule of one axis, with the penalties in them."""
+        if (prior := self.priors[axis]) is None:
+            return equations.plus(self._others(factors, axis)[1]), rule
+        setting = self.setting(factors, axis)
+        found = self.coefficients(factors, axis) if prior.recursions else []
+        return equations.plus(setting.extra), prior.rule(rule, setting, found)
+
+
+class Coupled(Free):
+    """The rule of a penalised axis, for one update."""
+
+    def __init__(
+        self, prior: Prior, coupling: Array, scales: Array, sizes: Array, nonnegative: bool
+    ) -> None:
+        self.prior, self.coupling, self.scales = prior, coupling, scales
+        self.sizes, self.nonnegative = sizes, nonnegative
+
+    def _quadratic(self, gram: Array) -> coupled.Quadratic:
+        prior, scales = self.prior, np.ascontiguousarray(self.scales)
+        grams = gram[None] if gram.ndim == 2 else gram if prior.order is None else gram[prior.order]
+        return coupled.Quadratic(grams, *prior.shared, self.coupling, prior.own, scales)
+
+    def _descend(self, equations: Equations, current: Array, limit: int, exact: bool) -> Array:
+        prior, gram = self.prior, equations.gram
+        rhs = prior.sorted(equations.rhs)
+        if (
+            gram.ndim == 2
+            and prior.smoother is not None
+            and (not self.nonnegative or current.all())
+        ):
+            x = np.empty(rhs.shape)
+            solved = coupled.solve_separable(gram, self.coupling, prior.smoother, rhs, x)
+            if solved and (not self.nonnegative or x.min() >= 0):
+                return prior.unsorted(x)
+        x, levels = prior.sorted(current).copy(), prior.level * self.sizes
+        coupled.descend(self._quadratic(gram), rhs, x, levels, self.nonnegative, limit, exact)
+        return prior.unsorted(x)
+
+    def times(self, equations: Equations, factor: Array) -> Array:
+        product = coupled.times(self._quadratic(equations.gram), self.prior.sorted(factor))
+        return self.prior.unsorted(product)
+
+    def solve(self, equations: Equations, current: Array) -> Array:
+        return self._descend(equations, current, 5000, True)
+
+    def improve(self, equations: Equations, current: Array) -> Array:
+        return self._descend(equations, current, 2 if self.prior.is_banded else 25, False)
+
+
+class Unimodal(Coupled):
+    """Factors that rise to one peak and then fall, found a component at a time."""
+
+    def _passes(self, equations: Equations, current: Array, count: int) -> Array:
+        prior, quadratic = self.prior, self._quadratic(equations.gram)
+        rhs = prior.sorted(equations.rhs) - prior.level * self.sizes[:, None]
+        gram = np.einsum("irr->ri", quadratic.grams)
+        diagonal = coupled.component_bands(quadratic, prior.length)[0]
+        # Times the number of entries in a row of D, the diagonal of D'D bounds the whole.
+        entries = max(np.diff(d.bounds).max(initial=3) for d in (quadratic.shared, quadratic.own))
+        weights = gram + entries * (diagonal - gram)
+        weights = weights.clip(1e-9 * weights.max(axis=1, keepdims=True) + 1e-300)
+
+        def value(x: Array) -> float:
+            return float(np.vdot(coupled.times(quadratic, x) - 2 * rhs, x))
+
+        def one_pass(x: Array) -> Array:
+            x = x.copy()
+            for r in range(len(x)):
+                pull = rhs[r] - coupled.times(quadratic, x)[r]
+                x[r] = unimodal(x[r] + pull / weights[r], weights[r].copy())
+            return x
+
+        best = one_pass(prior.sorted(current))
+        if self.prior.is_quadratic:  # such passes crawl under a stiff penalty, so try a leap
+            leap = one_pass(prior.sorted(self._descend(equations, current, 10, False)))
+            best = min(best, leap, key=value)
+        previous, reached, streak = best, value(best), 0
+        for _ in range(count):
+            trial = one_pass(best + streak / (streak + 3) * (best - previous))
+            if (found := value(trial)) < reached - 1e-15 * abs(reached):
+                previous, best, reached, streak = best, trial, found, streak + 1
+            elif streak:
+                streak = 0
+            else:
+                break
+        return prior.unsorted(best)
+
+    def solve(self, equations: Equations, current: Array) -> Array:
+        return self._passes(equations, current, 1000)
+
+    def improve(self, equations: Equations, current: Array) -> Array:
+        return self._passes(equations, current, 15 if self.prior.is_quadratic else 2)
+
+    def above(self, equations: Equations, current: Array, floor: Array, exact: bool) -> Array:
+        return np.maximum((self.solve if exact else self.improve)(equations, current), floor)
