@@ -7,7 +7,13 @@ import numpy as np
 import pyttb
 import tensorly as tl
 from sklearn import decomposition
-from tensorly.decomposition import non_negative_parafac_hals, parafac
+from tensorly.decomposition import (
+    non_negative_parafac_hals,
+    parafac,
+    tensor_ring,
+    tensor_ring_als,
+    tensor_train,
+)
 
 
 def tensorly_cp(init, linesearch=False):
@@ -66,6 +72,85 @@ def sklearn_nmf(init, solver="cd"):
             )
             scores = model.fit_transform(X)
             return lambda: scores @ model.components_
+
+        return fit
+
+    return prepare
+
+
+def sklearn_counts(init):
+    def prepare(X):
+        def fit(rank, budget, seed):
+            model = decomposition.NMF(
+                rank, init=init, solver="mu", beta_loss=1, max_iter=budget, tol=0, random_state=seed
+            )
+            scores = model.fit_transform(X)
+            return lambda: [scores, model.components_.T]
+
+        return fit
+
+    return prepare
+
+
+def pyttb_counts(algorithm):
+    def prepare(X):
+        tensor = pyttb.sptensor(np.array(X.coords).T, X.data[:, None], X.shape)
+
+        def fit(rank, budget, seed):
+            rng = np.random.default_rng(seed)
+            start = pyttb.ktensor([np.asfortranarray(rng.random((n, rank))) for n in X.shape])
+            model = pyttb.cp_apr(
+                tensor, rank, algorithm, maxiters=budget, init=start, printitn=0, printinneritn=0
+            )[0]
+            return lambda: [model.factor_matrices[0] * model.weights, *model.factor_matrices[1:]]
+
+        return fit
+
+    return prepare
+
+
+def pyttb_tucker(start):
+    def prepare(X):
+        tensor = pyttb.tensor(np.asfortranarray(X))
+
+        def fit(rank, budget, seed):
+            ranks, init = np.full(X.ndim, rank), "random"
+            np.random.seed(seed)  # noqa: NPY002
+            if start == "hosvd":
+                model = pyttb.hosvd(tensor, 0, verbosity=0, ranks=ranks)
+                init, budget = [f[:, :rank] for f in model.factor_matrices], budget - 1
+            if budget:
+                model = pyttb.tucker_als(tensor, ranks, 0, budget, init=init, printitn=0)[0]
+            assert model.core.shape == tuple(ranks)
+            return lambda: model.full().data
+
+        return fit
+
+    return prepare
+
+
+def tensorly_train(svd):
+    def prepare(X):
+        def fit(rank, budget, seed):
+            model = tensor_train(X, [1, *[rank] * (X.ndim - 1), 1], svd=svd)
+            return lambda: tl.tt_to_tensor(model)
+
+        return fit
+
+    return prepare
+
+
+def tensorly_ring(solver):
+    def prepare(X):
+        def fit(rank, budget, seed):
+            ranks = [rank] * (X.ndim + 1)
+            if solver == "svd":
+                model = tensor_ring(X, ranks)
+            else:
+                model = tensor_ring_als(
+                    X, ranks, solver, n_iter_max=budget, tol=0, random_state=seed
+                )
+            return lambda: tl.tr_to_tensor(model)
 
         return fit
 

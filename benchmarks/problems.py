@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse
 from sklearn.datasets import load_digits
 from tensorly import datasets
 
@@ -74,6 +75,51 @@ def tensors(nonnegative):
     ]
 
 
+def counts(shape, rank, mean, spread=0.5, sparse=False):
+    """Poisson counts whose factors are gamma with the shape ``spread``; smaller is more uneven."""
+
+    def make(rng):
+        factors = [rng.dirichlet(np.full(n, spread), rank) for n in shape]
+        sizes = rng.poisson(mean * np.prod(shape) / rank, rank)
+        if not sparse:
+            axes = "abcd"[: len(shape)]
+            rule = "r," + ",".join("r" + a for a in axes) + "->" + axes
+            return rng.poisson(np.einsum(rule, sizes, *factors, optimize=True)).astype(float)
+        cells = [
+            np.concatenate([rng.choice(len(p), size, p=p) for p, size in zip(factor, sizes)])
+            for factor in factors
+        ]
+        X = scipy.sparse.coo_array((np.ones(sizes.sum()), cells), shape)
+        X.sum_duplicates()
+        return X.tocsr() if len(shape) == 2 else X
+
+    return Problem(f"{' x '.join(map(str, shape))}, mean {mean:g}", rank, make)
+
+
+def network(kind, shape, rank, noise=0.1):
+    """A Tucker model, a train or a ring with Gaussian parts."""
+
+    def make(rng):
+        if kind == "tucker":
+            X = rng.standard_normal([rank] * len(shape))
+            for length in shape:
+                X = np.tensordot(X, rng.standard_normal((rank, length)), (0, 0))
+        else:
+            end = rank if kind == "ring" else 1
+            X = rng.standard_normal((end, shape[0], rank))
+            for length in shape[1:-1]:
+                X = np.tensordot(X, rng.standard_normal((rank, length, rank)), 1)
+            X = np.tensordot(X, rng.standard_normal((rank, shape[-1], end)), ([-1, 0], [0, 2]))
+        return X + noise * X.std() * rng.standard_normal(shape)
+
+    return Problem(f"planted {' x '.join(map(str, shape))}", rank, make)
+
+
+def networks(kind, ranks):
+    shapes = [(50, 40, 30), (150, 120, 100), (40, 30, 30, 25), (250, 200, 200), (14,) * 5]
+    return [network(kind, shape, rank) for shape, rank in zip(shapes, ranks)]
+
+
 GAPPY = [
     planted((50, 40, 25), 4, missing=0.4),
     planted((50, 40, 25), 4, cosine=0.8, noise=0.02, missing=0.7),
@@ -91,6 +137,25 @@ NONNEGATIVE_TABLES = [
     planted((10000, 1000), 20, nonnegative=True),
     DIGITS,
     pines(6, (145 * 145, 200)),
+]
+COUNTS = [
+    counts((500, 300), 5, 5),
+    counts((1000, 500), 8, 10, spread=2),
+    counts((2000, 1000), 10, 3),
+    counts((1500, 1000), 20, 5),
+    counts((400, 6000), 6, 1),
+    DIGITS,
+]
+SPARSE_COUNTS = [
+    counts((5000, 2000), 10, 0.05, 0.2, sparse=True),
+    counts((20000, 3000), 8, 0.02, sparse=True),
+    counts((3000, 8000), 20, 0.03, 0.1, sparse=True),
+]
+COUNT_TENSORS = [
+    counts((100, 80, 60), 5, 0.04, 0.3, sparse=True),
+    counts((300, 200, 100), 10, 0.02, 0.1, sparse=True),
+    counts((60, 50, 40, 30), 6, 0.015, sparse=True),
+    counts((2000, 1500, 1000), 8, 7e-5, 0.1, sparse=True),
 ]
 TABLES = [
     planted((500, 100), 5),

@@ -14,11 +14,27 @@ from functools import partial
 import numpy as np
 import peers
 import problems
+import scipy.sparse
 
 import seqfactor as sf
 
 SLACK = 1.001
 PATIENCE = 6.0  # seconds that one run of a peer may take
+
+
+def error_of(X, model):
+    model = model.reconstruct() if hasattr(model, "reconstruct") else model
+    return np.sqrt(np.nansum((X - model) ** 2) / np.nansum(X**2))
+
+
+def divergence_of(X, factors):
+    """The Kullback-Leibler divergence of a model, or of factors with a column per component."""
+    if hasattr(factors, "factors_"):
+        factors = [factors.factors_[0] * factors.weights_, *factors.factors_[1:]]
+    cells = scipy.sparse.coo_array(X)
+    fitted = np.prod([f[at] for f, at in zip(factors, cells.coords)], axis=0).sum(axis=1)
+    total = np.prod([factor.sum(axis=0) for factor in factors], axis=0).sum()
+    return total + cells.data @ (np.log(cells.data / fitted.clip(1e-12)) - 1)
 
 
 @dataclass(frozen=True)
@@ -27,8 +43,10 @@ class Contest:
     ours: object
     rivals: dict
     problems: list
+    measure: object = error_of
 
 
+COUNT_RIVALS = {f"scikit-learn, {i}": peers.sklearn_counts(i) for i in ("random", "nndsvda")}
 CONTESTS = {
     "cp": Contest(
         8,
@@ -71,6 +89,45 @@ CONTESTS = {
         },
         problems.TABLES,
     ),
+    "counts": Contest(
+        20,
+        lambda rank, seed: sf.NMF(rank, loss="kl", random_state=seed),
+        COUNT_RIVALS,
+        problems.COUNTS,
+        divergence_of,
+    ),
+    "sparse": Contest(
+        3,
+        lambda rank, seed: sf.NMF(rank, loss="kl", random_state=seed),
+        COUNT_RIVALS,
+        problems.SPARSE_COUNTS,
+        divergence_of,
+    ),
+    "poisson": Contest(
+        10,
+        lambda rank, seed: sf.CP(rank, loss="kl", n_init=1, random_state=seed),
+        {f"pyttb, {name}": peers.pyttb_counts(name) for name in ("mu", "pdnr")},
+        problems.COUNT_TENSORS,
+        divergence_of,
+    ),
+    "tucker": Contest(
+        3,
+        lambda rank, seed: sf.Tucker(rank, random_state=seed),
+        {f"pyttb, {start}": peers.pyttb_tucker(start) for start in ("hosvd", "random")},
+        [*problems.networks("tucker", (4, 8, 5, 12, 3)), problems.kinetic(4), problems.pines(10)],
+    ),
+    "train": Contest(
+        3,
+        lambda rank, seed: sf.TensorTrain(rank),
+        {f"TensorLy, {s}": peers.tensorly_train(s) for s in ("truncated_svd", "randomized_svd")},
+        [*problems.networks("train", (4, 8, 5, 12, 3)), problems.kinetic(4), problems.pines(10)],
+    ),
+    "ring": Contest(
+        3,
+        lambda rank, seed: sf.TensorRing(rank, n_init=1, random_state=seed),
+        {f"TensorLy, {s}": peers.tensorly_ring(s) for s in ("normal_eq", "svd")},
+        [*problems.networks("ring", (2, 3, 3, 3, 2)), problems.kinetic(2), problems.pines(3)],
+    ),
 }
 
 
@@ -86,10 +143,6 @@ def timed(call, repeat_for=0.0):
             return best, result
 
 
-def error_of(X, model):
-    return np.sqrt(np.nansum((X - model) ** 2) / np.nansum(X**2))
-
-
 @dataclass(frozen=True)
 class Attempt:
     peer: str
@@ -99,12 +152,12 @@ class Attempt:
     error: float
 
 
-def race(peer, fit, X, goal, limit):
+def race(peer, fit, measure, goal, limit):
     """The peer's shortest run that reaches ``goal``; or its last, if it stalls or is too slow."""
 
     def attempt(budget):
         seconds, model = timed(lambda: fit(budget))
-        return Attempt(peer, fit, budget, seconds, error_of(X, model()))
+        return Attempt(peer, fit, budget, seconds, measure(model()))
 
     low, before, best = 0, np.inf, attempt(1)
     while best.error > goal:
@@ -122,18 +175,21 @@ def compare(contest, problem, seed):
     contest.ours(problem.rank, seed).fit(X)
     time.sleep(0.3)  # the peers' BLAS threads spin for a moment after their last call
     ours, model = timed(lambda: contest.ours(problem.rank, seed).fit(X), 0.5)
-    error = error_of(X, model.reconstruct())
+    measure = partial(contest.measure, X)
+    error = measure(model)
     goal, limit, attempts = error * SLACK, PATIENCE, []
     for peer, prepare in contest.rivals.items():
         solver = prepare(X)
         for start in (seed, seed + 1) if solver else ():
-            attempts.append(race(peer, partial(solver, problem.rank, seed=start), X, goal, limit))
+            attempts.append(
+                race(peer, partial(solver, problem.rank, seed=start), measure, goal, limit)
+            )
             if attempts[-1].error <= goal:
                 limit = min(limit, attempts[-1].seconds)
             if attempts[-1].seconds >= limit:
                 break
     best = min(attempts, key=lambda a: (max(a.error, goal), a.seconds))
-    longer = best.error if best.error > goal else error_of(X, best.fit(4 * best.budget)())
+    longer = best.error if best.error > goal else measure(best.fit(4 * best.budget)())
     return ours, best, best.error <= goal, error / longer - 1
 
 

@@ -53,6 +53,14 @@ def test_rank_one_counts_are_the_product_of_the_margins(shape, rng):
     assert_allclose(fitted, X.sum() * outer_sum(margins), rtol=1e-5)
 
 
+def test_no_start_lets_the_scale_drift_away(rng):
+    X = rng.poisson(2.0, (7, 6, 5))
+    errors = [
+        sf.CP(1, loss="kl", tol=1e-12, random_state=seed).fit(X).error_ for seed in range(150)
+    ]
+    assert np.ptp(errors) < 1e-6
+
+
 def test_published_latent_class_likelihoods():
     """Stouffer and Toby's survey, as poLCA fits it; and the 100 Swiss francs problem."""
     survey = np.reshape([42, 23, 6, 25, 6, 24, 7, 38, 1, 4, 1, 6, 2, 9, 2, 20], (2, 2, 2, 2))

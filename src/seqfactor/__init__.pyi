@@ -11,6 +11,10 @@ from .methods.lowrank.penalties import Smooth as Smooth
 from .methods.lowrank.penalties import Sparse as Sparse
 from .methods.lowrank.penalties import SpatialAutoregressive as SpatialAutoregressive
 from .methods.lowrank.penalties import Unimodal as Unimodal
+from .methods.lowrank.rescal import RESCAL as RESCAL
+from .methods.lowrank.ring import TensorRing as TensorRing
+from .methods.lowrank.train import TensorTrain as TensorTrain
+from .methods.lowrank.tucker import Tucker as Tucker
 
 __version__: str
 from . import datasets as datasets

@@ -46,6 +46,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     identifiable: ClassVar[bool] = True
     additive: ClassVar[bool] = True
     takes_gaps: ClassVar[bool] = True
+    takes_complex: ClassVar[bool] = False
     keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse
     nonnegative_input: ClassVar[bool] = False
 
@@ -60,6 +61,9 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def _assemble(self, factors: Factors) -> Array:
         """The array that these factors make, with scores in the place of the samples' factor."""
         return compose(factors)
+
+    def _sample_axis(self, labels: Labels) -> int:
+        return labels.axis(self.sample_axis, "sample_axis")
 
     def _bridged_axes(self) -> list[int]:
         """The axes along which a position with no data is still determined."""
@@ -87,7 +91,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         return self._fit_array(X)
 
     def _fit_array(self, X: Any, cell_weights: Any = None, **extras: Any) -> Self:
-        values, labels = numeric(X, self.keeps_storage)
+        values, labels = numeric(X, self.keeps_storage, self.takes_complex)
         name, n_axes = type(self).__name__, len(values.shape)
         with self._fitting() as fitted:
             if n_axes < 2:
@@ -96,7 +100,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
                 )
             if n_axes > 2 and self.tables_only:
                 raise InputError(f"{name} takes a table, and the data have {n_axes} axes. Use CP.")
-            fitted.sample_axis_ = sample = labels.axis(self.sample_axis, "sample_axis")
+            fitted.sample_axis_ = sample = self._sample_axis(labels)
             fitted.order_ = None if self.order is None else labels.axis(self.order, "order")
             self._check_values(values, labels)
             data, unit = to_data(values, labels)
@@ -139,12 +143,12 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         data, unit = to_data(values, labels)
         self._warn_of_empty_slices(data, labels, [self.sample_axis_])
         scores = self._project(data, labels, unit, **extras).T
-        return self._label_scores(scores.astype(_result_type(values), order="C"), labels)
+        return self._label_scores(_cast(scores, _result_type(values)), labels)
 
     def _new_values(self, X: Any) -> tuple[Any, Labels]:
         self._check_fitted()
         known, sample = self.labels_, self.sample_axis_
-        values, labels = match(*numeric(X, self.keeps_storage), known, sample)
+        values, labels = match(*numeric(X, self.keeps_storage, self.takes_complex), known, sample)
         expected = known.along(sample, values.shape[sample], None).shape
         if values.shape != expected:
             raise InputError(
@@ -178,12 +182,12 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
     def _compose(self, factors: Factors, labels: Labels) -> Any:
         require_memory(8.0 * prod(labels.shape), "The reconstruction", "Ask for a slice of it.")
-        return labels.attach(self._assemble(factors).astype(self.dtype_, copy=False))
+        return labels.attach(_cast(self._assemble(factors), self.dtype_))
 
     def inverse_transform(self, scores: Any) -> Any:
         """The slices that these scores stand for."""
         self._check_fitted()
-        values, given = numeric(scores)
+        values, given = numeric(scores, allow_complex=self.takes_complex)
         if values.ndim != 2 or values.shape[1] != self.n_components_:
             raise InputError(
                 f"Scores need one column for each of the {self.n_components_} components, and "
@@ -193,7 +197,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         if given.indexes[1] is not None and given.indexes[1].isin(names).all():
             values = values[:, positions_of(names, given.indexes[1], "component")]
         labels = self.labels_.along(self.sample_axis_, len(values), given.indexes[0])
-        return self._compose(self._terms(values.T.astype(np.float64)), labels)
+        return self._compose(self._terms(values.T * np.float64(1)), labels)
 
     def reconstruct(self, where: Mapping[int | str, Any] | None = None) -> Any:
         """The model's version of the training data, gaps included.
@@ -237,7 +241,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def _loss(self, data: StoredData, factors: Factors, unit: float) -> float:
         if self.additive:
             return data.residual([factors[0] / unit, *factors[1:]]) * unit * unit
-        return float(np.nansum((data.to_array() * unit - self._assemble(factors)) ** 2))
+        return float(np.nansum(np.abs(data.to_array() * unit - self._assemble(factors)) ** 2))
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The names of the columns that ``transform`` returns."""
@@ -254,7 +258,14 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
 
 def _result_type(values: Any) -> np.dtype[Any]:
-    return np.dtype(np.float32 if getattr(values, "dtype", None) == np.float32 else np.float64)
+    single = getattr(values, "dtype", None) in (np.float32, np.complex64)
+    return np.dtype(np.float32 if single else np.float64)
+
+
+def _cast(array: Array, precision: Any) -> Array:
+    return np.ascontiguousarray(
+        array, np.result_type(precision, 1j if np.iscomplexobj(array) else 1.0)
+    )
 
 
 def factors_of(model: Any) -> tuple[Array, Factors]:

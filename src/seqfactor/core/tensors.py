@@ -11,7 +11,7 @@ from seqfactor.numerics.data import DenseData, MaskedData, StoredData, weighted
 from seqfactor.numerics.products import Array
 
 
-def numeric(X: Any, keep_storage: bool = False) -> tuple[Any, Labels]:
+def numeric(X: Any, keep_storage: bool = False, allow_complex: bool = False) -> tuple[Any, Labels]:
     """The values of ``X`` as a non-empty array of real numbers, and its labels.
 
     With ``keep_storage``, large sparse data come back as data for the solvers instead.
@@ -20,11 +20,15 @@ def numeric(X: Any, keep_storage: bool = False) -> tuple[Any, Labels]:
     if not isinstance(values, np.ndarray):
         return values, labels
     if values.dtype.kind == "c":
-        raise InputError("Complex data not supported. Pass the real part or the magnitude.")
+        if not allow_complex:
+            raise InputError("Complex data not supported. Pass the real part or the magnitude.")
+        if (bad := ~np.isfinite(values)).any():
+            found = describe_cells(bad, labels, "missing or infinite value")
+            raise InputError(f"Complex data must be complete, and these hold {found}.")
     if values.ndim == 0:
         hint = " To analyse a file, pass seqfactor.read(path)." if isinstance(X, str) else ""
         raise InputError(f"Expected an array or a table, and got {type(X).__name__}.{hint}")
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biufc":
         try:
             if values.dtype.kind in "mM":
                 raise ValueError("they are dates")
@@ -124,6 +128,6 @@ def to_data(values: Array | StoredData, labels: Labels) -> tuple[StoredData, flo
             masked = MaskedData.from_nan(values)
         if 1e-60 < masked.sum_squares < 1e60:
             return masked, 1.0
-    largest = check_finite(values, labels) or 1.0
+    largest = check_finite(np.abs(values), labels) or 1.0
     values = values / np.float64(largest)
     return MaskedData.from_nan(values) if isnan(squares) else DenseData(values), largest

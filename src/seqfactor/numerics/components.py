@@ -18,7 +18,10 @@ def normalise(factors: Sequence[Array]) -> tuple[Array, Factors]:
 
 
 def peak_signs(rows: Array) -> Array:
-    """The sign of each row's largest entry, as a column; never zero."""
+    """The sign, or phase, of each row's largest entry, as a column; never zero."""
+    if np.iscomplexobj(rows):
+        peaks = np.take_along_axis(rows, np.abs(rows).argmax(axis=1, keepdims=True), 1)
+        return np.exp(1j * np.angle(peaks))
     high, low = rows.max(axis=1, keepdims=True), rows.min(axis=1, keepdims=True)
     return np.where(high >= -low * (1 - 1e-9), 1.0, -1.0)
 

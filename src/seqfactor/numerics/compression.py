@@ -10,7 +10,9 @@ from seqfactor.numerics.products import Array, Factors, mode_product, unfold
 from seqfactor.numerics.svd import rough_basis
 
 
-def compress(data: CompleteData, width: int, rng: np.random.Generator) -> tuple[Array, Factors]:
+def compress(
+    data: CompleteData, width: int | Sequence[int], rng: np.random.Generator
+) -> tuple[Array, Factors]:
     """A core, and for each axis at most ``width`` orthonormal rows in falling importance.
 
     The two longest axes take turns: the data are reduced along one to find the other's basis,
@@ -18,21 +20,22 @@ def compress(data: CompleteData, width: int, rng: np.random.Generator) -> tuple[
     tensor needs two passes over the data where a matrix needs more.
     """
     shape = data.shape
+    widths = np.minimum(width, shape)
     longest, second, *others = sorted(range(len(shape)), key=lambda axis: -shape[axis])
     turns = [(longest, second), (second, longest)]
     if not others and shape[second] <= 128:
-        bases, turns = {second: rough_basis(data.gram(second), width, rng)}, turns[1:]
+        bases, turns = {second: rough_basis(data.gram(second), widths[second], rng)}, turns[1:]
     else:
-        bases = {longest: rng.standard_normal((min(width, shape[longest]), shape[longest]))}
+        bases = {longest: rng.standard_normal((widths[longest], shape[longest]))}
         turns *= 1 if prod(shape[axis] for axis in others) >= 8 else 2
     for reduced, wanted in turns:
         core = None  # release the last pass's result before the next is made
         core = data.mode_product(bases[reduced], reduced)
-        bases[wanted] = rough_basis(unfold(core, wanted), width, rng)
+        bases[wanted] = rough_basis(unfold(core, wanted), widths[wanted], rng)
     assert core is not None
     core = mode_product(core, bases[longest], longest)
     for axis in [*others, second]:
-        basis = rough_basis(unfold(core, axis), width, rng)
+        basis = rough_basis(unfold(core, axis), widths[axis], rng)
         core = mode_product(core, basis, axis)
         bases[axis] = basis @ bases[axis] if axis == second else basis
     return core, [bases[axis] for axis in range(len(shape))]

@@ -108,6 +108,9 @@ class CompleteData(ABC):
     def transposed(self) -> "CompleteData":
         return DenseData(self.to_array().T, self.sum_squares)
 
+    def as_matrix(self, n_rows: int) -> "CompleteData":
+        return DenseData(self.to_array().reshape(n_rows, -1), self.sum_squares)
+
     def minus(self, row: Array) -> "CompleteData":
         """A copy of a matrix with ``row`` taken from every row."""
         return DenseData(self.to_array() - row)
@@ -185,17 +188,17 @@ def shared_grams(factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
 class DenseData(CompleteData):
     """A NumPy array, used where it lies.
 
-    Arithmetic is float64. A large array of another type is converted a block at a time, so that
+    Arithmetic is in double precision. A large array of another type is converted a block at a time, so that
     it never needs a copy.
     """
 
     def __init__(self, values: Array, sum_squares: float | None = None) -> None:
-        if values.size <= 8 * BLOCK_CELLS:
-            values = values.astype(np.float64, copy=False)
+        if values.size <= 8 * BLOCK_CELLS or values.dtype.kind == "c":
+            values = _double(values)
         if not (values.flags.c_contiguous or (values.ndim == 2 and values.flags.f_contiguous)):
             values = np.ascontiguousarray(values)
         self.values, self.shape = values, values.shape
-        self._native = values.dtype == np.float64
+        self._native = values.dtype in (np.float64, np.complex128)
         self.sum_squares = _total_squares(values) if sum_squares is None else sum_squares
 
     def contract_leading(self, block: Array) -> Array:
@@ -238,24 +241,28 @@ class DenseData(CompleteData):
         return _row_blocks(self.values.reshape(n_rows, -1))
 
     def to_array(self) -> Array:
-        return self.values.astype(np.float64, copy=False)
+        return _double(self.values)
 
     def transposed(self) -> "DenseData":
         return DenseData(self.values.T, self.sum_squares)
+
+
+def _double(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
 def _row_blocks(array: Array, cells: int = BLOCK_CELLS) -> Iterator[tuple[slice, Array]]:
     height = max(1, cells // prod(array.shape[1:]))
     for start in range(0, len(array), height):
         span = slice(start, start + height)
-        yield span, array[span].astype(np.float64, copy=False)
+        yield span, _double(array[span])
 
 
 def _total_squares(values: Array) -> float:
     """The sum of squares in float64; not finite if any value is not."""
     flat = values.ravel(order="K")
-    if flat.dtype == np.float64:
-        return float(np.vdot(flat, flat))
+    if flat.dtype in (np.float64, np.complex128):
+        return float(np.vdot(flat, flat).real)
     return float(sum(np.vdot(part, part) for _, part in _row_blocks(flat)))
 
 
@@ -316,6 +323,9 @@ class MaskedData:
 
     def transposed(self) -> "MaskedData":
         return MaskedData(self.filled.transposed(), self.mask.transposed())
+
+    def as_matrix(self, n_rows: int) -> "MaskedData":
+        return MaskedData(self.filled.as_matrix(n_rows), self.mask.as_matrix(n_rows))
 
     def minus(self, row: Array) -> "MaskedData":
         """A matrix with ``row`` taken from the observed cells of every row."""

@@ -52,6 +52,13 @@ def compose(factors: Sequence[Array]) -> Array:
     return (khatri_rao(factors[:split]).T @ khatri_rao(factors[split:])).reshape(shape)
 
 
+def expand(core: Array, bases: Sequence[Array]) -> Array:
+    """A core with each axis replaced by the positions of its basis; the least growth first."""
+    for axis in sorted(range(core.ndim), key=lambda d: bases[d].shape[1] / len(bases[d])):
+        core = mode_product(core, bases[axis].T, axis)
+    return core
+
+
 def unfold(array: Array, axis: int) -> Array:
     """The matrix with one row per position along ``axis``; a view for the first and last axis."""
     length = array.shape[axis]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from seqfactor.numerics.data import CompleteData
+from seqfactor.numerics.data import CompleteData, DenseData
 from seqfactor.numerics.products import Array
 
 # Squaring the matrix leaves an eigenvalue about nine good digits at this share of the total.
@@ -22,6 +22,32 @@ def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
     """The largest eigenvalues of a symmetric matrix, and their eigenvectors as rows."""
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count])
+
+
+def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
+    """The leading left singular vectors, as rows: ``rank`` of them, or the fewest that leave out
+    a sum of squares under ``tail``. The matrix may be complex.
+    """
+    rank, wide = min(rank, *matrix.shape), matrix.shape[0] <= matrix.shape[1]
+    real = not np.iscomplexobj(matrix)
+    if real and not tail and min(matrix.shape) >= 5 * rank + 30:
+        rows = truncated_svd(DenseData(matrix), rank, np.random.default_rng(0), 1e-9)[0]
+        return rows if wide else orthonormal_rows(rows)
+
+    def needed(squares: Array) -> int:
+        left = np.cumsum(squares[::-1])[::-1]
+        return int(np.clip(np.sum(left > tail), 1, rank)) if tail else rank
+
+    conjugate = matrix if real else matrix.conj()
+    squares, vectors = leading_eigh(
+        matrix @ conjugate.T if wide else conjugate.T @ matrix, len(matrix)
+    )
+    count = needed(squares)
+    if squares[count - 1] > _SQUARING_LIMIT * squares[0] and not 0 < tail < 1e-11 * squares[0]:
+        return vectors[:count] if wide else orthonormal_rows(vectors[:count] @ matrix.T)
+    square = np.linalg.qr(matrix.T, mode="r").T if wide else matrix
+    left, singular, _ = np.linalg.svd(square, full_matrices=False)
+    return left.T[: needed(singular**2)]
 
 
 def rough_basis(matrix: Array, width: int, rng: np.random.Generator) -> Array:

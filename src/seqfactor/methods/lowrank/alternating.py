@@ -19,7 +19,7 @@ _NEWTON_STEPS = 100
 _SETTLED = 1e-3  # the last of the Newton steps moves no slice by more than this share of it
 
 
-def restraint(data: Data, rank: int, shrinkage: float) -> float:
+def restraint(data: Data, rank: float, shrinkage: float) -> float:
     """The ``c`` of the objective ``error^2 / (1 - c * energy)``.
 
     With gaps, plain least squares lets components grow without limit in the cells that nobody
@@ -72,6 +72,8 @@ class Alternation(Descent):
 
         error = _error(self.data, equations, factors, axis)
         self.last_gram = equations.gram
+        if not self.data.quadratic and not (penalty and penalty.ridge):
+            self._level(factors)
         if penalty:
             error += penalty.value(factors)
         if not (penalty and penalty.ridge):  # under a ridge, a dead component may be the optimum
@@ -85,6 +87,12 @@ class Alternation(Descent):
         if isinstance(self.data, Divergence):
             return rule.above(equations, current, _floor(current, self.data.keep), False)
         return rule.improve(equations, current)
+
+    def _level(self, factors: Factors) -> None:
+        """Share each component's size evenly. Momentum against a floor would let it drift for ever."""
+        logs = np.log([factors[axis].max(axis=1).clip(1e-300) for axis in self.axes])
+        for axis, scale in zip(self.axes, np.exp(logs.mean(axis=0) - logs)):
+            factors[axis] = factors[axis] * scale[:, None]
 
     def multiply(self, state: Factors) -> tuple[Factors, float]:
         """A sweep of the multiplicative updates of Lee and Seung (2001), with no penalties."""

@@ -1,0 +1,257 @@
+"""The Tucker decomposition."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY
+from math import prod
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from seqfactor.core.catalogue import estimator
+from seqfactor.core.driver import Descent, Driver, State, record
+from seqfactor.core.errors import InputError
+from seqfactor.core.labels import Labels, as_array
+from seqfactor.core.parameters import Axes, OptionalPositive, generator, one_of
+from seqfactor.core.space import rows_for
+from seqfactor.methods.lowrank.alternating import EXACT
+from seqfactor.methods.lowrank.multilinear import (
+    Multilinear,
+    Ranks,
+    Refilling,
+    capped,
+    listed_ranks,
+    mean_filled,
+    refuse_rtol_with_gaps,
+)
+from seqfactor.numerics.components import peak_signs
+from seqfactor.numerics.compression import compress
+from seqfactor.numerics.data import CompleteData, DenseData, MaskedData, StoredData
+from seqfactor.numerics.products import Array, Factors, expand, mode_product, unfold
+from seqfactor.numerics.svd import leading_rows, orthonormal_rows
+
+
+@estimator
+class Tucker(Multilinear):
+    """Compress a tensor into a small core and an orthonormal basis for each axis.
+
+    Tucker [1]_ minimises the squared error, on observed cells, of
+    ``X[i, j, k] = sum_pqr G[p, q, r] A[i, p] B[j, q] C[k, r]``. Only each basis's span is
+    determined; it is rotated so that the core's slices are orthogonal and in falling norm.
+    Complete data may be complex.
+
+    Parameters
+    ----------
+    ranks : int or list, optional
+        The size of each axis of the core; None in a list leaves that axis whole. Ranks that the
+        data cannot hold are capped, with a warning. The default is 2, unless ``rtol`` is given.
+    rtol : float, optional
+        Choose the ranks so that ``error_`` is at most this.
+    method : {"hooi", "st-hosvd", "hosvd"}, default="hooi"
+        Orthogonal iteration to a minimum [2]_, or the singular vectors of each unfolding, taken
+        in sequence or all of the data as given. With gaps it is always the first.
+    init : fitted Tucker model, optional
+        The start, which also gives the ranks.
+    fixed : list of axes, default=()
+        Axes whose bases are held at those of ``init``.
+    max_iter, tol, shrinkage, order, sample_axis, random_state
+        As for `CP`.
+
+    Attributes
+    ----------
+    core_ : array of shape ranks_
+    factors_ : list of arrays of shape (axis length, rank)
+        Orthonormal columns, each with its largest entry positive.
+    weights_ : array
+        The norms of the core's slices along the sample axis.
+    ranks_, n_parameters_
+    error_, n_iter_, converged_, history_
+        As for `CP`.
+
+    References
+    ----------
+    .. [1] Tucker (1966), Psychometrika 31.
+    .. [2] De Lathauwer, De Moor and Vandewalle (2000), SIAM J. Matrix Anal. Appl. 21.
+
+    Examples
+    --------
+    >>> import seqfactor as sf
+    >>> sf.Tucker([3, 2, 3, 3]).fit(sf.datasets.load_il2()).core_.shape
+    (3, 2, 3, 3)
+    """
+
+    ranks: Ranks = None
+    _: KW_ONLY
+    rtol: OptionalPositive = None
+    method: Annotated[str, one_of("hooi", "st-hosvd", "hosvd")] = "hooi"
+    init: Any = None
+    fixed: Axes = ()
+
+    takes_complex: ClassVar[bool] = True
+    keeps_storage: ClassVar[bool] = True
+
+    def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
+        refuse_rtol_with_gaps(self.rtol, data)
+        held = labels.axes(self.fixed, "fixed")
+        if held and self.init is None:
+            raise InputError("fixed= holds axes of the starting model, so give one as init=.")
+        driver = Driver(self.max_iter, self.tol, EXACT, explore=False)
+        complete = DenseData(mean_filled(data)) if isinstance(data, MaskedData) else data
+        bases, core = self._start(complete, labels, held)
+        free = [axis for axis in range(len(bases)) if axis not in held]
+        ranks = [len(basis) for basis in bases]
+        self.n_parameters_ = prod(ranks) + sum(basis.size for basis in bases)
+
+        if isinstance(data, MaskedData):
+
+            def sweep(filled: DenseData, state: State) -> tuple[State, Array, float]:
+                method = _Iteration(filled, ranks, free)
+                for _ in method.turns:
+                    state = method.improve(state)
+                return state, expand(state[-1], state[:-1]), 0.0
+
+            refilling = Refilling(data, sweep, self._restraint(data, self.n_parameters_))
+            state = [*bases, core]
+            run = driver.run(refilling, refilling.start(state, expand(core, bases)))
+            *bases, core = run.state[1:]
+            error = float(np.nansum((data.to_array() - expand(core, bases)) ** 2))
+            record(self, np.sqrt(run.history), run.converged)
+        elif self.init is not None or (self.method == "hooi" and len(bases) > 2):
+            run = driver.run(_Iteration(data, ranks, free), [*bases, core])
+            (*bases, core), error = run.state, run.history[-1] * data.sum_squares
+            record(self, np.sqrt(run.history), run.converged)
+        else:
+            error = _error(data, core, bases)
+            record(self, [np.sqrt(error / data.sum_squares)], True)
+
+        for axis in free:
+            turn = leading_rows(unfold(core, axis), ranks[axis])
+            turn = turn * peak_signs(turn @ bases[axis]).conj()
+            bases[axis], core = turn @ bases[axis], mode_product(core, turn.conj(), axis)
+        self.core_, self.ranks_ = core * unit, tuple(ranks)
+        norms = np.linalg.norm(unfold(core, self.sample_axis_), axis=1)
+        self._store(bases, norms * unit, self._assess(data, error))
+
+    def _ranks(self, shape: tuple[int, ...]) -> list[int]:
+        default = self.ranks is None
+        given = 2 if default and self.rtol is None else self.ranks
+        asked = listed_ranks(given, len(shape), f"one for each of the {len(shape)} axes")
+        limits = capped(asked, list(shape), True)
+        for _ in shape:  # a rank above the product of the others would add nothing
+            limits = [min(limit, prod(limits) // limit) for limit in limits]
+        return capped(asked, limits, default)
+
+    def _start(self, data: CompleteData, labels: Labels, held: list[int]) -> tuple[Factors, Array]:
+        if self.init is not None:
+            bases = _bases_like(self.init, labels)
+            return bases, _reduced(data, bases, range(len(bases)))
+        ranks, shape = self._ranks(data.shape), data.shape
+        tail = (self.rtol or 0.0) ** 2 * data.sum_squares / len(shape)
+        rough = self.method == "hooi" and not tail and len(shape) > 2 and prod(shape) > 1e5
+        if rough and not np.iscomplexobj(getattr(data, "values", 0.0)):
+            rng = generator(0 if self.random_state is None else self.random_state)
+            small, wide = compress(data, [rank + 4 for rank in ranks], rng)
+            bases, core = _singular_bases(small, ranks, 0.0, True)
+            return [basis @ other for basis, other in zip(bases, wide)], core
+        bases, core = _singular_bases(as_array(data), ranks, tail, self.method != "hosvd")
+        if any(len(basis) ** 2 > core.size for basis in bases):
+            lower = [min(len(basis), core.size // len(basis)) for basis in bases]
+            inner, core = _singular_bases(core, lower, 0.0, True)
+            bases = [turn @ basis for turn, basis in zip(inner, bases)]
+        return bases, core
+
+    def _assemble(self, factors: Factors) -> Array:
+        axis = self.sample_axis_
+        slices = np.moveaxis(self.core_, axis, -1) / np.where(self.weights_, self.weights_, 1.0)
+        return expand(np.moveaxis(slices, -1, axis), factors)
+
+
+def _bases_like(model: Any, labels: Labels) -> Factors:
+    if not isinstance(model, Tucker) or not model.__sklearn_is_fitted__():
+        raise InputError("init must be a fitted Tucker model.")
+    known = model.labels_
+    if len(known.shape) != len(labels.shape):
+        raise InputError(
+            f"init has {len(known.shape)} axes, and the data have {len(labels.shape)}."
+        )
+    bases = []
+    for axis, factor in enumerate(model.factors_):
+        try:
+            rows = rows_for(known.indexes[axis], len(factor), labels, axis, "init")
+        except InputError:
+            if axis != model.sample_axis_:
+                raise
+            rows = np.arange(labels.shape[axis]) % len(factor)  # other samples: any start will do
+        same = len(set(rows)) == len(rows) == len(factor)
+        bases.append(factor[rows].T if same else orthonormal_rows(factor[rows].T))
+    return bases
+
+
+def _singular_bases(
+    array: Array, ranks: list[int], tail: float, in_sequence: bool
+) -> tuple[Factors, Array]:
+    """The higher-order SVD. In sequence, each basis is found in what the last ones left."""
+    bases, core = [array] * array.ndim, array
+    for axis in sorted(range(array.ndim), key=lambda axis: ranks[axis] / array.shape[axis]):
+        bases[axis] = leading_rows(unfold(core if in_sequence else array, axis), ranks[axis], tail)
+        core = mode_product(core, bases[axis].conj(), axis)
+    return bases, core
+
+
+def _reduced(data: CompleteData, bases: Factors, axes: Iterable[int]) -> Array:
+    first, *others = axes
+    array = data.mode_product(bases[first].conj(), first)
+    for axis in others:
+        array = mode_product(array, bases[axis].conj(), axis)
+    return array
+
+
+def _error(data: CompleteData, core: Array, bases: Factors) -> float:
+    """The squared error: free from the core's norm, unless the two sums cancel."""
+    error = data.sum_squares - np.vdot(core, core).real
+    if error > 1e-10 * data.sum_squares or data.n_stored < data.n_observed:
+        return max(float(error), 0.0)
+    rest = unfold(expand(core, [np.eye(len(core)), *bases[1:]]), 0)
+    parts = (bases[0][:, span].T @ rest - block for span, block in data.blocks(data.shape[0]))
+    return float(sum(np.vdot(part, part).real for part in parts))
+
+
+class _Iteration(Descent):
+    """One pass over the data reduces one axis, and serves all the others. Two axes take turns."""
+
+    def __init__(self, data: CompleteData, ranks: list[int], free: list[int]) -> None:
+        self.data, self.ranks, self.free = data, ranks, free
+        self.by_gain = sorted(range(len(ranks)), key=lambda axis: ranks[axis] / data.shape[axis])
+        self.turns = self.by_gain[:2]
+
+    def improve(self, state: State) -> State:
+        self.turns = self.turns[::-1]
+        bases, first = list(state[:-1]), self.turns[0]
+        others = [axis for axis in self.by_gain if axis != first]
+        array = np.ascontiguousarray(_reduced(self.data, bases, [first]))
+        for k, axis in enumerate(others):
+            if axis in self.free:
+                small = array
+                for other in others[k + 1 :]:
+                    small = mode_product(small, bases[other].conj(), other)
+                bases[axis] = _closer(unfold(small, axis), bases[axis])
+            array = mode_product(array, bases[axis].conj(), axis)
+        return [*bases, array]
+
+    def step(self, state: State, objective: float) -> tuple[State, float]:
+        state = self.improve(state)
+        return state, _error(self.data, state[-1], state[:-1]) / self.data.sum_squares
+
+    def constrain(self, state: State, origin: State) -> State:
+        return [*map(orthonormal_rows, state[:-1]), origin[-1]]
+
+
+def _closer(matrix: Array, basis: Array) -> Array:
+    """A basis that holds more of the matrix's columns, turned to lie nearest the given one."""
+    if min(matrix.shape) <= 2 * len(basis) + 20:
+        found = leading_rows(matrix, len(basis))
+    else:
+        found = basis
+        for _ in range(3):
+            found = orthonormal_rows(found @ matrix.conj() @ matrix.T)
+    left, _, right = np.linalg.svd(basis @ found.conj().T)
+    return left @ right @ found
