@@ -124,7 +124,7 @@ CONTESTS = {
     ),
     "ring": Contest(
         3,
-        lambda rank, seed: sf.TensorRing(rank, n_init=1, random_state=seed),
+        lambda rank, seed: sf.TensorRing(rank, random_state=seed),
         {f"TensorLy, {s}": peers.tensorly_ring(s) for s in ("normal_eq", "svd")},
         [*problems.networks("ring", (2, 3, 3, 3, 2)), problems.kinetic(2), problems.pines(3)],
     ),

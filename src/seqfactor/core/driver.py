@@ -76,9 +76,12 @@ class Driver:
     accelerate: bool = True
     explore: bool = True
 
-    def run(self, method: Descent, state: State) -> Run:
-        """Descend, then leave a local minimum for as long as the method offers a way out."""
-        run, patience = self._descend(method, state), _TRIES
+    def run(self, method: Descent, state: State, objective: float = inf) -> Run:
+        """Descend, then leave a local minimum for as long as the method offers a way out.
+
+        The start's ``objective``, if it is known, counts as the first step.
+        """
+        run, patience = self._descend(method, state, objective), _TRIES
         while self.explore and run.converged and patience and run.history[-1] > self.floor:
             room, reached = self.max_iter - len(run.history), run.history[-1]
             if (
@@ -94,9 +97,9 @@ class Driver:
             run = Run(rest.state, [*run.history, *rest.history], rest.converged)
         return run
 
-    def _descend(self, method: Descent, state: State) -> Run:
-        history: list[float] = []
-        best, previous, streak, converged = inf, state, 0, False
+    def _descend(self, method: Descent, state: State, best: float = inf) -> Run:
+        history = [best] if best < inf else []
+        previous, streak, converged = state, len(history), False
         with Progress("Fitting") as progress:
             while len(history) < self.max_iter and not converged:
                 slow = streak > 2 or (len(history) > 2 and not _is_brisk(history))

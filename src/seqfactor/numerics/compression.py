@@ -10,6 +10,11 @@ from seqfactor.numerics.products import Array, Factors, mode_product, unfold
 from seqfactor.numerics.svd import rough_basis
 
 
+def speed(shape: Sequence[int], axis: int) -> int:
+    """How quickly an axis is reduced: the first and the last take one large product."""
+    return 2 if axis in (0, len(shape) - 1) else 1
+
+
 def compress(
     data: CompleteData, width: int | Sequence[int], rng: np.random.Generator
 ) -> tuple[Array, Factors]:
@@ -21,7 +26,9 @@ def compress(
     """
     shape = data.shape
     widths = np.minimum(width, shape)
-    longest, second, *others = sorted(range(len(shape)), key=lambda axis: -shape[axis])
+    longest, second, *others = sorted(
+        range(len(shape)), key=lambda axis: -shape[axis] * speed(shape, axis)
+    )
     turns = [(longest, second), (second, longest)]
     if not others and shape[second] <= 128:
         bases, turns = {second: rough_basis(data.gram(second), widths[second], rng)}, turns[1:]

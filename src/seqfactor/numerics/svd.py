@@ -30,7 +30,7 @@ def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
     """
     rank, wide = min(rank, *matrix.shape), matrix.shape[0] <= matrix.shape[1]
     real = not np.iscomplexobj(matrix)
-    if real and not tail and min(matrix.shape) >= 5 * rank + 30:
+    if real and not tail and min(matrix.shape) >= 8 * rank + 300:
         rows = truncated_svd(DenseData(matrix), rank, np.random.default_rng(0), 1e-9)[0]
         return rows if wide else orthonormal_rows(rows)
 
@@ -39,9 +39,9 @@ def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
         return int(np.clip(np.sum(left > tail), 1, rank)) if tail else rank
 
     conjugate = matrix if real else matrix.conj()
-    squares, vectors = leading_eigh(
-        matrix @ conjugate.T if wide else conjugate.T @ matrix, len(matrix)
-    )
+    gram = matrix @ conjugate.T if wide else conjugate.T @ matrix
+    quick = real and not tail and _across_gap(gram, rank, np.random.default_rng(0))
+    squares, vectors = quick or leading_eigh(gram, len(gram))
     count = needed(squares)
     if squares[count - 1] > _SQUARING_LIMIT * squares[0] and not 0 < tail < 1e-11 * squares[0]:
         return vectors[:count] if wide else orthonormal_rows(vectors[:count] @ matrix.T)

@@ -23,6 +23,8 @@ from seqfactor.numerics.products import Array, Factors
 from seqfactor.numerics.rings import Cores
 from seqfactor.numerics.svd import leading_rows
 
+_HEAT = Driver(25, 1e-3, EXACT, explore=False)  # long enough to tell a start that is lost
+
 
 class CoreSweep(Descent):
     """Solve each core in turn. ``outside`` is the sum of squares that ``data`` no longer hold."""
@@ -123,8 +125,8 @@ class TensorRing(Chained):
         The rank before each core. The first may be repeated at the end.
     init : {"random", "svd"}, default="random"
         The first start. "svd" is the ring's successive SVDs, which often miss an exact ring.
-    n_init : int, default=3
-        Number of starts; the best is kept.
+    n_init : int, default=5
+        Number of starts. Each gets a few sweeps, and the best is finished.
     max_iter, tol, shrinkage, order, sample_axis, random_state
         As for `CP`.
 
@@ -145,7 +147,7 @@ class TensorRing(Chained):
     ranks: Lags = 2
     _: KW_ONLY
     init: Annotated[str, one_of("random", "svd")] = "random"
-    n_init: PositiveInt = 3
+    n_init: PositiveInt = 5
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         shape, asked = data.shape, self.ranks
@@ -159,21 +161,18 @@ class TensorRing(Chained):
             Driver(self.max_iter, self.tol, EXACT, explore=False),
         )
         widths = [a * b + 3 for a, b in pairwise(ranks)]
-        if (
-            isinstance(data, MaskedData)
-            or 4 * prod(np.minimum(widths, shape)) > prod(shape)
-            or prod(shape) < 3e4
-        ):
-            starts = self._starts(data, ranks, rng)
+        large = prod(shape) > max(3e4, 4 * prod(np.minimum(widths, shape)))
+        sweep = self._sweep(data, ranks)
+        if isinstance(data, MaskedData) or not large:
+            start = _HEAT.best_of(sweep, self._starts(data, ranks, rng)).state
         else:
             core, bases = compress(data, widths, rng)
             small = DenseData(core)
-            method = CoreSweep(small, outside=max(data.sum_squares - small.sum_squares, 0.0))
-            found = replace(driver, tol=self.tol or 1e-6).best_of(
-                method, self._starts(small, ranks, rng)
-            )
-            starts = iter([[basis.T @ part for basis, part in zip(bases, found.state)]])
-        run = driver.best_of(self._sweep(data, ranks), starts)
+            copy = CoreSweep(small, outside=max(data.sum_squares - small.sum_squares, 0.0))
+            start = _HEAT.best_of(copy, self._starts(small, ranks, rng)).state
+            start = replace(driver, tol=self.tol or 1e-6).run(copy, start).state
+            start = [basis.T @ part for basis, part in zip(bases, start)]
+        run = driver.run(sweep, start)
         record(self, np.sqrt(run.history), run.converged)
         error = run.history[-1] * data.sum_squares
         if isinstance(data, MaskedData):

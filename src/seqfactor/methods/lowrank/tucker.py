@@ -11,7 +11,7 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Descent, Driver, State, record
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels, as_array
-from seqfactor.core.parameters import Axes, OptionalPositive, generator, one_of
+from seqfactor.core.parameters import Axes, NonNegative, OptionalPositive, generator, one_of
 from seqfactor.core.space import rows_for
 from seqfactor.methods.lowrank.alternating import EXACT
 from seqfactor.methods.lowrank.multilinear import (
@@ -24,7 +24,7 @@ from seqfactor.methods.lowrank.multilinear import (
     refuse_rtol_with_gaps,
 )
 from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.compression import compress
+from seqfactor.numerics.compression import compress, speed
 from seqfactor.numerics.data import CompleteData, DenseData, MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, expand, mode_product, unfold
 from seqfactor.numerics.svd import leading_rows, orthonormal_rows
@@ -85,6 +85,7 @@ class Tucker(Multilinear):
     method: Annotated[str, one_of("hooi", "st-hosvd", "hosvd")] = "hooi"
     init: Any = None
     fixed: Axes = ()
+    tol: NonNegative = 1e-5
 
     takes_complex: ClassVar[bool] = True
     keeps_storage: ClassVar[bool] = True
@@ -104,9 +105,7 @@ class Tucker(Multilinear):
         if isinstance(data, MaskedData):
 
             def sweep(filled: DenseData, state: State) -> tuple[State, Array, float]:
-                method = _Iteration(filled, ranks, free)
-                for _ in method.turns:
-                    state = method.improve(state)
+                state = _Iteration(filled, ranks, free, 2).improve(state)
                 return state, expand(state[-1], state[:-1]), 0.0
 
             refilling = Refilling(data, sweep, self._restraint(data, self.n_parameters_))
@@ -116,7 +115,11 @@ class Tucker(Multilinear):
             error = float(np.nansum((data.to_array() - expand(core, bases)) ** 2))
             record(self, np.sqrt(run.history), run.converged)
         elif self.init is not None or (self.method == "hooi" and len(bases) > 2):
-            run = driver.run(_Iteration(data, ranks, free), [*bases, core])
+            reached = _error(data, core, bases) / data.sum_squares
+            method = _Iteration(data, ranks, free, 1 if self.init is None else 2)
+            if not self._sketches(data, ranks):  # its first axis is then the one to revisit
+                method.turns.reverse()
+            run = driver.run(method, [*bases, core], reached)
             (*bases, core), error = run.state, run.history[-1] * data.sum_squares
             record(self, np.sqrt(run.history), run.converged)
         else:
@@ -140,16 +143,22 @@ class Tucker(Multilinear):
             limits = [min(limit, prod(limits) // limit) for limit in limits]
         return capped(asked, limits, default)
 
+    def _sketches(self, data: CompleteData, ranks: list[int]) -> bool:
+        """Whether a random sketch is a quicker start than the Gram matrix of an unfolding."""
+        first, sparse = _by_gain(data.shape, ranks)[0], data.n_stored < data.n_observed
+        large = prod(data.shape) > 1e5 and (sparse or data.shape[first] > 80)
+        real = not np.iscomplexobj(getattr(data, "values", 0.0))
+        return large and real and self.method == "hooi" and not self.rtol and len(ranks) > 2
+
     def _start(self, data: CompleteData, labels: Labels, held: list[int]) -> tuple[Factors, Array]:
         if self.init is not None:
             bases = _bases_like(self.init, labels)
             return bases, _reduced(data, bases, range(len(bases)))
         ranks, shape = self._ranks(data.shape), data.shape
         tail = (self.rtol or 0.0) ** 2 * data.sum_squares / len(shape)
-        rough = self.method == "hooi" and not tail and len(shape) > 2 and prod(shape) > 1e5
-        if rough and not np.iscomplexobj(getattr(data, "values", 0.0)):
+        if self._sketches(data, ranks):
             rng = generator(0 if self.random_state is None else self.random_state)
-            small, wide = compress(data, [rank + 4 for rank in ranks], rng)
+            small, wide = compress(data, [rank + 3 for rank in ranks], rng)
             bases, core = _singular_bases(small, ranks, 0.0, True)
             return [basis @ other for basis, other in zip(bases, wide)], core
         bases, core = _singular_bases(as_array(data), ranks, tail, self.method != "hosvd")
@@ -186,12 +195,17 @@ def _bases_like(model: Any, labels: Labels) -> Factors:
     return bases
 
 
+def _by_gain(shape: tuple[int, ...], ranks: list[int]) -> list[int]:
+    """The axes in the order that shrinks the array soonest."""
+    return sorted(range(len(shape)), key=lambda d: ranks[d] / shape[d] / speed(shape, d))
+
+
 def _singular_bases(
     array: Array, ranks: list[int], tail: float, in_sequence: bool
 ) -> tuple[Factors, Array]:
     """The higher-order SVD. In sequence, each basis is found in what the last ones left."""
     bases, core = [array] * array.ndim, array
-    for axis in sorted(range(array.ndim), key=lambda axis: ranks[axis] / array.shape[axis]):
+    for axis in _by_gain(array.shape, ranks):
         bases[axis] = leading_rows(unfold(core if in_sequence else array, axis), ranks[axis], tail)
         core = mode_product(core, bases[axis].conj(), axis)
     return bases, core
@@ -218,12 +232,17 @@ def _error(data: CompleteData, core: Array, bases: Factors) -> float:
 class _Iteration(Descent):
     """One pass over the data reduces one axis, and serves all the others. Two axes take turns."""
 
-    def __init__(self, data: CompleteData, ranks: list[int], free: list[int]) -> None:
-        self.data, self.ranks, self.free = data, ranks, free
-        self.by_gain = sorted(range(len(ranks)), key=lambda axis: ranks[axis] / data.shape[axis])
-        self.turns = self.by_gain[:2]
+    def __init__(self, data: CompleteData, ranks: list[int], free: list[int], passes: int) -> None:
+        self.data, self.free, self.passes = data, free, passes
+        self.by_gain = _by_gain(data.shape, ranks)
+        self.turns = self.by_gain[1::-1]
 
     def improve(self, state: State) -> State:
+        for _ in range(self.passes):
+            state = self._pass(state)
+        return state
+
+    def _pass(self, state: State) -> State:
         self.turns = self.turns[::-1]
         bases, first = list(state[:-1]), self.turns[0]
         others = [axis for axis in self.by_gain if axis != first]
@@ -246,12 +265,8 @@ class _Iteration(Descent):
 
 
 def _closer(matrix: Array, basis: Array) -> Array:
-    """A basis that holds more of the matrix's columns, turned to lie nearest the given one."""
-    if min(matrix.shape) <= 2 * len(basis) + 20:
-        found = leading_rows(matrix, len(basis))
-    else:
-        found = basis
-        for _ in range(3):
-            found = orthonormal_rows(found @ matrix.conj() @ matrix.T)
-    left, _, right = np.linalg.svd(basis @ found.conj().T)
-    return left @ right @ found
+    """Power steps towards the matrix's leading columns, which turn the basis as little as can be."""
+    for _ in range(2):
+        left, _, right = np.linalg.svd(basis @ matrix.conj() @ matrix.T, full_matrices=False)
+        basis = left @ right
+    return basis
