@@ -2,7 +2,12 @@ from .core.catalogue import catalogue as catalogue
 from .core.driver import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.errors import SeqfactorWarning as SeqfactorWarning
+from .methods.lowrank.bayesian import BayesianMF as BayesianMF
+from .methods.lowrank.boolean import BooleanMF as BooleanMF
 from .methods.lowrank.cp import CP as CP
+from .methods.lowrank.deep import DeepMF as DeepMF
+from .methods.lowrank.group import GroupNMF as GroupNMF
+from .methods.lowrank.multiple import MultipleNMF as MultipleNMF
 from .methods.lowrank.nmf import NMF as NMF
 from .methods.lowrank.pca import PCA as PCA
 from .methods.lowrank.penalties import Autoregressive as Autoregressive
@@ -11,6 +16,8 @@ from .methods.lowrank.penalties import Smooth as Smooth
 from .methods.lowrank.penalties import Sparse as Sparse
 from .methods.lowrank.penalties import SpatialAutoregressive as SpatialAutoregressive
 from .methods.lowrank.penalties import Unimodal as Unimodal
+from .methods.lowrank.probabilistic import ProbabilisticPCA as ProbabilisticPCA
+from .methods.lowrank.regression import TensorRegression as TensorRegression
 from .methods.lowrank.rescal import RESCAL as RESCAL
 from .methods.lowrank.ring import TensorRing as TensorRing
 from .methods.lowrank.train import TensorTrain as TensorTrain

@@ -12,7 +12,15 @@ from sklearn.base import TransformerMixin
 
 from seqfactor.core.errors import InputError, listing, require_memory, warn
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels, as_array, component_names, match, positions_of, strip
+from seqfactor.core.labels import (
+    Labels,
+    as_array,
+    component_names,
+    in_order_of,
+    match,
+    positions_of,
+    strip,
+)
 from seqfactor.core.parameters import Axis, OptionalAxis
 from seqfactor.core.preparation import prepare
 from seqfactor.core.tensors import numeric, refuse_gaps, refuse_negative, to_data, with_weights
@@ -221,6 +229,21 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
             factors[axis] = factors[axis][:, wanted]
             labels = labels.along(axis, factors[axis].shape[1], index[wanted])
         return self._compose(factors, labels)
+
+    def complete(self, X: Any) -> Any:
+        """``X`` with its gaps filled from the scores of its slices, and its other cells untouched."""
+        values, labels = self._new_values(X)
+        if getattr(self, "preparation_", None):
+            raise InputError("This model is of prepared data. Fill gaps with seqfactor.impute.")
+        data, unit = to_data(values, labels)
+        fitted, given = (
+            self._assemble(self._terms(self._project(data, labels, unit))),
+            as_array(values),
+        )
+        filled = labels.attach(
+            _cast(np.where(np.isnan(given), fitted, given), _result_type(values))
+        )
+        return in_order_of(filled, X)
 
     def factor_tables(self) -> dict[Any, pd.DataFrame]:
         """For each axis by name, its factor with labels down and components across."""

@@ -190,6 +190,20 @@ def _frame_values(frame: pd.DataFrame) -> Array:
     return np.column_stack(columns)
 
 
+def in_order_of(result: Any, X: Any) -> Any:
+    """A labelled result, with its axes and labels arranged as in the user's ``X``."""
+    if isinstance(X, pd.DataFrame):
+        same = result.index.equals(X.index), result.columns.equals(X.columns)
+        if not all(same) and not result.index.intersection(X.index).size:
+            return in_order_of(result.T, X)
+        return result.loc[
+            slice(None) if same[0] else X.index, slice(None) if same[1] else X.columns
+        ]
+    if _is_instance(X, "xarray", "DataArray") and set(X.dims) == set(result.dims):
+        return result.transpose(*X.dims).reindex_like(X)
+    return result
+
+
 def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
     """Where each wanted label stands among those given, or -1."""
     for index in (given, wanted):

@@ -70,11 +70,7 @@ class WithIntercept(Free):
         self.rule = rule
 
     def solve(self, equations: Equations, current: Array) -> Array:
-        gram, rhs = equations
-        known = gram[..., :-1, -1].T.reshape(len(rhs) - 1, -1) * current[-1]
-        rest = Equations(
-            np.ascontiguousarray(gram[..., :-1, :-1]), np.ascontiguousarray(rhs[:-1] - known)
-        )
+        rest = equations.given(np.arange(len(current)) < len(current) - 1, current)
         return np.vstack([self.rule.improve(rest, current[:-1]), current[-1:]])
 
 

@@ -37,6 +37,11 @@ class Equations(NamedTuple):
     def plus(self, extra: Array | None) -> "Equations":
         return self if extra is None else Equations(self.gram + extra, self.rhs)
 
+    def given(self, free: Array, factor: Array) -> "Equations":
+        """The equations of the components flagged ``free``, with the others as in ``factor``."""
+        rest = self.rhs - self.times(factor * ~free[:, None])
+        return Equations(np.ascontiguousarray(self.gram[..., free, :][..., free]), rest[free])
+
     def times(self, factor: Array) -> Array:
         """The left-hand sides at ``factor``."""
         if self.gram.ndim == 2:
@@ -385,6 +390,11 @@ def weighted(values: Array, weights: Array) -> MaskedData:
     if ((weights == 0) | (weights == 1)).all():
         return MaskedData(DenseData(values), DenseData(weights))
     return WeightedData(values, weights)
+
+
+def from_array(values: Array) -> StoredData:
+    """Data for the solvers, from finite values and NaN."""
+    return MaskedData.from_nan(values) if np.isnan(values).any() else DenseData(values)
 
 
 def weights_of(data: StoredData) -> Array:

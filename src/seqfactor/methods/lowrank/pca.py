@@ -26,7 +26,7 @@ from seqfactor.methods.lowrank.penalised import Penalised
 from seqfactor.methods.lowrank.penalties import Place, Plan, priors_of
 from seqfactor.methods.lowrank.smoothed import smoothed_svd
 from seqfactor.methods.lowrank.tuning import tune
-from seqfactor.numerics.blocks import Free, WithIntercept, with_ridge
+from seqfactor.numerics.blocks import Free, WithIntercept
 from seqfactor.numerics.components import normalise, peak_signs
 from seqfactor.numerics.data import (
     CentredData,
@@ -35,8 +35,10 @@ from seqfactor.numerics.data import (
     Equations,
     MaskedData,
     StoredData,
+    from_array,
     zero_filled,
 )
+from seqfactor.numerics.gaussian import posterior
 from seqfactor.numerics.penalties import Regulariser
 from seqfactor.numerics.products import Array, Factors, compose
 from seqfactor.numerics.svd import noise_rank, truncated_svd
@@ -346,18 +348,14 @@ class PCA(Penalised):
     def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood under probabilistic PCA, on its observed cells."""
         values = as_array(self._new_values(X)[0])
-        rows = (values.T if self.sample_axis_ else values) - self.mean_
-        counts, variances = np.sum(~np.isnan(rows), axis=1), self.explained_variance_
-        data = DenseData(rows) if counts.sum() == rows.size else MaskedData.from_nan(rows)
+        rows, variances = (
+            (values.T if self.sample_axis_ else values) - self.mean_,
+            self.explained_variance_,
+        )
         # With every component kept there is no noise; any part of the smallest can stand for it.
         noise = max(self.noise_variance_ or variances[-1] / 2, 1e-15 * variances[0])
         loadings = self.components_ * np.sqrt((variances - noise).clip(0))[:, None]
-        start = np.zeros((len(loadings), len(rows)))
-        equations = with_ridge(next(data.equations([start, loadings], [0])), np.array(noise))
-        explained = np.sum(Free().solve(equations, start) * equations.rhs, axis=0)
-        distance = (np.nansum(rows * rows, axis=1) - explained) / noise
-        volume = np.linalg.slogdet(equations.gram / noise)[1]
-        return -0.5 * (distance + volume + counts * np.log(2 * np.pi * noise))
+        return posterior(from_array(rows), loadings, noise).log_likelihoods
 
     def score(self, X: Any, y: object = None) -> float:
         """The mean of `score_samples`, as in scikit-learn."""

@@ -1,0 +1,44 @@
+"""Limited-memory BFGS on a list of arrays, for the methods that are fitted by their gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
+
+from seqfactor.core.driver import Run, State
+from seqfactor.core.progress import Progress
+from seqfactor.numerics.products import Array
+
+_WINDOW = 50
+
+
+def minimise(
+    function: Callable[[State], tuple[float, State]], start: State, max_iter: int, tol: float
+) -> Run:
+    """Lower a positive ``function``, until it falls by less than ``tol`` of itself per step."""
+    ends, history = np.cumsum([part.size for part in start]), list[float]()
+
+    def unpack(vector: Array) -> State:
+        return [vector[end - part.size : end].reshape(part.shape) for end, part in zip(ends, start)]
+
+    def flat(vector: Array) -> tuple[float, Array]:
+        value, gradients = function(unpack(vector))
+        return value, np.concatenate([gradient.ravel() for gradient in gradients])
+
+    def watch(intermediate_result: Any) -> None:
+        history.append(intermediate_result.fun)
+        progress.advance()
+        if (
+            len(history) > _WINDOW
+            and history[-1 - _WINDOW] - history[-1] < _WINDOW * tol * history[-1]
+        ):
+            raise StopIteration
+
+    options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "ftol": 0, "gtol": 0}
+    vector = np.concatenate([part.ravel() for part in start])
+    # SciPy's BLAS and NumPy's each have threads, which stall each other when they alternate.
+    with Progress("Fitting") as progress, threadpool_limits(1):
+        found = minimize(flat, vector, jac=True, method="L-BFGS-B", callback=watch, options=options)
+    return Run(unpack(found.x), history or [found.fun], len(history) < max_iter)
