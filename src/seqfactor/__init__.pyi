@@ -22,6 +22,14 @@ from .methods.lowrank.rescal import RESCAL as RESCAL
 from .methods.lowrank.ring import TensorRing as TensorRing
 from .methods.lowrank.train import TensorTrain as TensorTrain
 from .methods.lowrank.tucker import Tucker as Tucker
+from .methods.smooth.cca import TemporalSparseCCA as TemporalSparseCCA
+from .methods.smooth.completion import SmoothCPCompletion as SmoothCPCompletion
+from .methods.smooth.multiresolution import MultiresolutionRegression as MultiresolutionRegression
+from .methods.smooth.spatial_nmf import SpatialNMF as SpatialNMF
+from .methods.smooth.spatial_pca import SpatialPCA as SpatialPCA
+from .methods.smooth.trmf import TRMF as TRMF
+from .workflows.imputation.impute import imputation as imputation
+from .workflows.imputation.impute import impute as impute
 
 __version__: str
 from . import datasets as datasets

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
 from seqfactor.core.driver import Run, State
 from seqfactor.core.progress import Progress
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.threads import one_thread
 
 _WINDOW = 50
 
@@ -38,7 +38,6 @@ def minimise(
 
     options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "ftol": 0, "gtol": 0}
     vector = np.concatenate([part.ravel() for part in start])
-    # SciPy's BLAS and NumPy's each have threads, which stall each other when they alternate.
-    with Progress("Fitting") as progress, threadpool_limits(1):
+    with Progress("Fitting") as progress, one_thread():
         found = minimize(flat, vector, jac=True, method="L-BFGS-B", callback=watch, options=options)
     return Run(unpack(found.x), history or [found.fun], len(history) < max_iter)

@@ -190,6 +190,29 @@ def _frame_values(frame: pd.DataFrame) -> Array:
     return np.column_stack(columns)
 
 
+def replaced(X: Any, values: Array, changed: Array) -> Any:
+    """A copy of the user's container in which the ``changed`` cells are those of ``values``."""
+    if isinstance(X, pd.Series):
+        return replaced(X.to_frame(), values, changed).iloc[:, 0].rename(X.name)
+    if isinstance(X, pd.DataFrame):
+        X = X.copy()
+        for k in np.flatnonzero(changed.any(axis=0)):
+            kind = X.dtypes.iloc[k]
+            X.isetitem(k, pd.array(values[:, k], kind if kind.kind == "f" else "float64"))
+        return X
+    if _is_instance(X, "xarray", "DataArray"):
+        return X.copy(data=replaced(X.data, values, changed))
+    if _is_instance(X, "anndata", "AnnData"):
+        X = X.to_memory(copy=True)
+        X.X = replaced(X.X, values, changed)
+        return X
+    kind = getattr(X, "dtype", values.dtype)
+    values = values.astype(kind if kind.kind == "f" or not changed.any() else values.dtype)
+    if isinstance(X, np.ma.MaskedArray):
+        return np.ma.array(values)
+    return type(X)(values) if hasattr(X, "tocsr") else values
+
+
 def in_order_of(result: Any, X: Any) -> Any:
     """A labelled result, with its axes and labels arranged as in the user's ``X``."""
     if isinstance(X, pd.DataFrame):

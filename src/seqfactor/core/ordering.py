@@ -47,6 +47,12 @@ def is_geometric(values: Array) -> bool:
     return bool(steps.max() < 2 * steps.min())
 
 
+def usual_step(positions: Array) -> float:
+    """The median distance between rising positions that differ."""
+    moves = np.diff(positions)
+    return float(np.quantile(moves[moves > 0], 0.5, method="lower")) if moves.any() else 1.0
+
+
 def quantity(value: float, unit: str) -> str:
     """A length along the axis called ``unit``, in words: ``365 days``, or ``23.8 h`` for time_h."""
     if span := _SPAN.fullmatch(unit):

@@ -29,15 +29,15 @@ def rows_for(given: pd.Index | None, length: int, labels: Labels, axis: int, wha
     return rows
 
 
-def points_for(coordinates: Any, labels: Labels, axis: int) -> Array:
+def points_for(coordinates: Any, labels: Labels, axis: int, what: str = "coordinates") -> Array:
     """The coordinates of each position along ``axis``, one row each."""
     if coordinates is None:
         raise InputError(f"Give coordinates=, with a row for each of {labels.names[axis]!r}.")
     values, own = numeric(coordinates)
-    rows = rows_for(own.indexes[0], len(values), labels, axis, "coordinates")
+    rows = rows_for(own.indexes[0], len(values), labels, axis, what)
     points = values.reshape(len(values), -1)[rows].astype(np.float64)
     if (bad := ~np.isfinite(points).all(axis=1)).any():
-        raise InputError(f"The coordinates of {listing(labels.index(axis)[bad])} are missing.")
+        raise InputError(f"The {what} of {listing(labels.index(axis)[bad])} are missing.")
     return points
 
 

@@ -68,6 +68,9 @@ class SparseData(CompleteData):
             self._matrices[n_rows] = scipy.sparse.csr_array((self.values, cells), shape)
         return self._matrices[n_rows]
 
+    def as_scipy(self) -> Any:
+        return self._matrix(self.shape[0])
+
     def contract_leading(self, block: Array) -> Array:
         return np.ascontiguousarray(block @ self._matrix(block.shape[1]))
 

@@ -106,11 +106,15 @@ def truncated_svd(
 
 
 def leading_eigenpairs(
-    times: Callable[[Array], Array], size: int, rank: int, rng: np.random.Generator
+    times: Callable[[Array], Array],
+    size: int,
+    rank: int,
+    rng: np.random.Generator,
+    tol: float = 1e-13,
 ) -> tuple[Array, Array]:
     """`leading_eigh` for a positive semidefinite operator, which is applied to rows."""
     if size > 12 * (rank + 8):
-        return _lanczos(times, size, rank, 1e-13, rng)
+        return _lanczos(times, size, rank, tol, rng)
     matrix = times(np.eye(size))
     return leading_eigh((matrix + matrix.T) / 2, rank)
 

@@ -13,7 +13,7 @@ import pandas as pd
 from seqfactor.core.catalogue import part
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.labels import Labels
-from seqfactor.core.ordering import arrangement, is_geometric
+from seqfactor.core.ordering import arrangement, is_geometric, usual_step
 from seqfactor.core.parameters import (
     NON_NEGATIVE,
     POSITIVE,
@@ -63,11 +63,6 @@ class Place:
     @property
     def length(self) -> int:
         return self.labels.shape[self.axis]
-
-
-def _usual_step(positions: Array) -> float:
-    moves = np.diff(positions)
-    return float(np.quantile(moves[moves > 0], 0.5, method="lower")) if moves.any() else 1.0
 
 
 class Penalty(ABC):
@@ -145,7 +140,7 @@ class Smooth(Penalty):
             plain = self.period or self.cutoff_period or self.step
             return self.with_(logarithmic=not plain and is_geometric(place.positions)).settle(place)
         positions = self._positions(place)
-        step, strength = self.step or _usual_step(positions), self.strength
+        step, strength = self.step or usual_step(positions), self.strength
         if self.cutoff_period is not None:
             if self.cutoff_period < 2 * step:
                 raise InputError(
@@ -248,7 +243,7 @@ class Autoregressive(Learnt):
 
     def settle(self, place: Place) -> Self:
         lags = tuple(int(lag) for lag in np.atleast_1d(self.lags))
-        settled = self.with_(lags=lags, step=self.step or _usual_step(place.positions))
+        settled = self.with_(lags=lags, step=self.step or usual_step(place.positions))
         usable = operators.lag_pickers(settled.steps(place), lags)[0].shape[0]
         if usable <= len(lags):
             raise InputError(

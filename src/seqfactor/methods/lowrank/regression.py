@@ -227,9 +227,12 @@ class TensorRegression(RegressorMixin, Estimator):
     def _driver(self, Y: Array) -> Driver:
         return Driver(self.max_iter, self.tol, 1e-20 * np.vdot(Y, Y), explore=False)
 
-    def _solve(self, X: Array, Y: Array, labels: Labels, rng: np.random.Generator) -> Run:
+    def _covariance(self, X: Array, Y: Array) -> Array:
         centred = Y - self.fit_intercept * Y.mean(axis=0)
-        covariance = (X.reshape(len(X), -1).T @ centred).reshape(*X.shape[1:], -1)
+        return (X.reshape(len(X), -1).T @ centred).reshape(*X.shape[1:], -1)
+
+    def _solve(self, X: Array, Y: Array, labels: Labels, rng: np.random.Generator) -> Run:
+        covariance = self._covariance(X, Y)
         starts = (self._start(X, Y, None if k else covariance, rng) for k in range(self.n_init))
         return self._driver(Y).best_of(self._sweep(X, Y, [None] * (X.ndim - 1)), starts)
 

@@ -10,6 +10,7 @@ from seqfactor.numerics.data import CompleteData
 from seqfactor.numerics.penalties import Prior
 from seqfactor.numerics.products import Array, Factors
 from seqfactor.numerics.svd import leading_eigenpairs
+from seqfactor.numerics.threads import one_thread
 
 
 def smoothed_svd(
@@ -28,7 +29,9 @@ def smoothed_svd(
     solver = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def smoothed(vectors: Array) -> Array:
-        return prior.unsorted(solver.solve(prior.sorted(across(vectors)).T).T)
+        rough = prior.sorted(across(vectors))
+        with one_thread():
+            return prior.unsorted(solver.solve(rough.T).T)
 
     others = leading_eigenpairs(lambda v: back(smoothed(v)), data.shape[1 - axis], rank, rng)[1]
     factors = [np.ascontiguousarray(smoothed(others)), others]

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqfactor.numerics.components import normalise
 from seqfactor.numerics.products import Array, Factors
-from seqfactor.numerics.svd import leading_eigh
+from seqfactor.numerics.svd import leading_rows
 
 
 def random_start(
@@ -39,12 +39,12 @@ def pencil_start(core: Array, rank: int) -> Factors | None:
     """
     axes = sorted(range(core.ndim), key=lambda axis: -core.shape[axis])
     block = core.transpose(axes)[:rank, :rank]
-    if core.ndim < 3 or block.shape[1] < rank or block.shape[2] < 2:
+    if core.ndim < 3 or block.shape[1] < rank or block.shape[2] < 2 or not block.any():
         return None
     slices = block.reshape(rank * rank, -1)
     if core.ndim > 3:
-        slices = slices @ leading_eigh(slices.T @ slices, 2)[1].T
-    one, two = slices.T[:2].reshape(2, rank, rank)
+        slices = slices @ leading_rows(slices.T, 2).T
+    one, two = slices.T[[0, min(1, slices.shape[1] - 1)]].reshape(2, rank, rank)
     try:
         values, vectors = np.linalg.eig(two @ np.linalg.inv(one))
         # Noise can turn two close eigenvalues into a conjugate pair, which spans their plane.

@@ -1,0 +1,1 @@
+"""Models that are built on smoothness in time or in space."""

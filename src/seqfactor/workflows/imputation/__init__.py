@@ -1,0 +1,1 @@
+"""Fill gaps by whichever model best predicts hidden cells of the same shape."""

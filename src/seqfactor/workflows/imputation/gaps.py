@@ -1,0 +1,79 @@
+"""The kinds of gap that data have, and cells to hide that are shaped like them."""
+
+import numpy as np
+
+from seqfactor.numerics.products import Array
+
+SCATTERED, RUNS, SLICES = 0, 1, 2  # a wholly missing slice is of the kind SLICES + its axis
+_LONG = 8  # cells in a row
+_SHARE = 0.12  # of the observed cells are hidden at once
+
+
+def _runs(gaps: Array, axis: int) -> tuple[Array, Array]:
+    """For each missing cell, a number for its run along ``axis``, and that run's length."""
+    rows = np.moveaxis(gaps, axis, -1)
+    starts = rows.copy()
+    starts[..., 1:] &= ~rows[..., :-1]
+    numbers = starts.cumsum().reshape(rows.shape) * rows
+    return np.moveaxis(numbers, -1, axis), np.moveaxis(
+        np.bincount(numbers.ravel())[numbers] * rows, -1, axis
+    )
+
+
+def classify(gaps: Array, long: dict[int, int]) -> tuple[Array, Array]:
+    """Each cell's kind of gap (-1 if it is observed), and a number for the piece that it is in."""
+    kinds = np.where(gaps, SCATTERED, -1)
+    pieces, longest = np.arange(gaps.size).reshape(gaps.shape), np.ones(gaps.shape, int)
+    for axis, least in long.items():
+        numbers, lengths = _runs(gaps, axis)
+        kinds[lengths >= least] = RUNS
+        pieces = np.where(lengths > longest, numbers + (1 + axis) * gaps.size, pieces)
+        longest = np.maximum(longest, lengths)
+    for axis in range(gaps.ndim) if gaps.ndim > 1 else ():
+        empty = gaps.all(axis=tuple(d for d in range(gaps.ndim) if d != axis))
+        spread = [-1 if d == axis else 1 for d in range(gaps.ndim)]
+        numbers = _runs(empty, 0)[0] + (1 + gaps.ndim + axis) * gaps.size
+        kinds = np.where(empty.reshape(spread), SLICES + axis, kinds)
+        pieces = np.where(empty.reshape(spread), numbers.reshape(spread), pieces)
+    return kinds, pieces
+
+
+def telling_lengths(gaps: Array) -> dict[int, int]:
+    """For each axis along which gaps come in runs, the length that chance would not give."""
+    found, share = {}, gaps.mean()
+    for axis, length in enumerate(gaps.shape):
+        rows = np.moveaxis(gaps, axis, 0)
+        followed = np.sum(rows[1:] & rows[:-1]) / max(rows[:-1].sum(), 1)
+        if followed > share + 0.03 * (1 - share):
+            found[axis] = min(length, max(_LONG, int(np.log(1e-3) / np.log(share))))
+    return found
+
+
+def look_alikes(kinds: Array, pieces: Array, rng: np.random.Generator) -> Array:
+    """Observed cells to hide: some pieces of each kind of gap, moved to other places."""
+    observed, hidden = kinds < 0, np.zeros(kinds.shape, bool)
+    present = np.unique(kinds[~observed])
+    quota = max(1.0, _SHARE * observed.sum() / len(present))
+    for kind in present:
+        cells = np.nonzero(kinds == kind)
+        numbers = np.unique(pieces[cells], return_inverse=True)[1]
+        sizes = np.bincount(numbers)
+        drawn = rng.integers(len(sizes), size=int(quota / sizes.mean() / observed.mean()) + 1)
+        # Each drawn piece moves by its own step, wrapping round the array's edges.
+        by_piece, firsts = np.argsort(numbers, kind="stable"), np.cumsum(sizes) - sizes
+        owner = np.repeat(np.arange(len(drawn)), sizes[drawn])
+        within = np.arange(len(owner)) - (np.cumsum(sizes[drawn]) - sizes[drawn])[owner]
+        members = by_piece[firsts[drawn][owner] + within]
+        for _ in range(10):
+            steps = [rng.integers(n, size=len(drawn))[owner] for n in kinds.shape]
+            moved = np.zeros(kinds.shape, bool)
+            moved[
+                tuple((at[members] + step) % n for at, step, n in zip(cells, steps, kinds.shape))
+            ] = True
+            if (
+                np.sum(moved & observed) > 0
+                and np.sum((moved | hidden) & observed) < 0.6 * observed.sum()
+            ):
+                hidden |= moved & observed
+                break
+    return hidden
