@@ -55,7 +55,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     additive: ClassVar[bool] = True
     takes_gaps: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False
-    keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse
+    keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse, and GPU arrays there
     nonnegative_input: ClassVar[bool] = False
 
     @abstractmethod
@@ -83,8 +83,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         if self.nonnegative_input:
             remedy = "Use PCA, or CP(nonnegative=True) if they are noise around zero."
             refuse_negative(values, labels, name, remedy)
-        if not self.takes_gaps and isinstance(values, np.ndarray):
-            refuse_gaps(values, labels, name)
+        if not self.takes_gaps and isinstance(values, np.ndarray | MaskedData):
+            refuse_gaps(as_array(values), labels, name)
 
     def _offset(self) -> Factors | None:
         """A rank-one term that is part of the model but not a component."""

@@ -137,7 +137,7 @@ def _sparse(X: Any) -> Array | StoredData:
 
 
 def unwrap(X: Any) -> tuple[Any, Labels]:
-    """`strip`, except that sparse data stay as they are stored."""
+    """`strip`, except that sparse data, and those on a GPU, stay as they are stored."""
     if isinstance(X, pd.Series):
         X = X.to_frame("value" if X.name is None else X.name)
     if isinstance(X, pd.DataFrame):
@@ -156,6 +156,10 @@ def unwrap(X: Any) -> tuple[Any, Labels]:
     kinds = [("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray")]
     if any(_is_instance(X, *kind) for kind in kinds):
         return _sparse(X), Labels.bare(X.shape)
+    if not isinstance(X, np.ndarray) and hasattr(X, "__dlpack__") and hasattr(X, "device"):
+        from seqfactor.numerics.device import on_device
+
+        return on_device(X), Labels.bare(tuple(X.shape))
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
@@ -206,7 +210,7 @@ def replaced(X: Any, values: Array, changed: Array) -> Any:
         X = X.to_memory(copy=True)
         X.X = replaced(X.X, values, changed)
         return X
-    kind = getattr(X, "dtype", values.dtype)
+    kind = X.dtype if isinstance(getattr(X, "dtype", None), np.dtype) else values.dtype
     values = values.astype(kind if kind.kind == "f" or not changed.any() else values.dtype)
     if isinstance(X, np.ma.MaskedArray):
         return np.ma.array(values)

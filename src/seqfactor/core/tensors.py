@@ -14,7 +14,7 @@ from seqfactor.numerics.products import Array
 def numeric(X: Any, keep_storage: bool = False, allow_complex: bool = False) -> tuple[Any, Labels]:
     """The values of ``X`` as a non-empty array of real numbers, and its labels.
 
-    With ``keep_storage``, large sparse data come back as data for the solvers instead.
+    With ``keep_storage``, large sparse data and GPU arrays come back as data for the solvers instead.
     """
     values, labels = unwrap(X) if keep_storage else strip(X)
     if not isinstance(values, np.ndarray):

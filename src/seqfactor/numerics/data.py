@@ -17,7 +17,7 @@ from seqfactor.numerics.products import (
     Array,
     Factors,
     balanced_split,
-    contract_others,
+    dimension_tree,
     khatri_rao,
     mode_product,
 )
@@ -145,34 +145,23 @@ class CompleteData(ABC):
         return balanced_split(self.shape)
 
     def mttkrps(self, factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
-        """Each axis's unfolding times the Khatri-Rao product of the other factors.
-
-        A dimension tree: one pass over the data serves every axis on the same side of the split.
-        """
-        split, side = self.split, None
-        for axis in axes:
-            if axis < split:
-                if side != "leading":
-                    side, partial = "leading", self.contract_trailing(khatri_rao(factors[split:]))
-                yield contract_others(partial, factors[:split], axis)
-            else:
-                if side != "trailing":
-                    side, partial = "trailing", self.contract_leading(khatri_rao(factors[:split]))
-                yield contract_others(partial, factors[split:], axis - split)
+        """Each axis's unfolding times the Khatri-Rao product of the other factors."""
+        return dimension_tree(
+            self.contract_leading, self.contract_trailing, factors, axes, self.split
+        )
 
     def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
         return map(Equations, shared_grams(factors, axes), self.mttkrps(factors, axes))
 
-    def differences(self, factors: Factors) -> Iterator[Array]:
-        """The model minus the data, block by block."""
+    def residual(self, factors: Factors, weights: "CompleteData | None" = None) -> float:
+        """The sum of the squared differences, each times its weight in an array stored alike."""
         rows, columns = khatri_rao(factors[: self.split]), khatri_rao(factors[self.split :])
+        scales, total = weights and weights.blocks(rows.shape[1]), 0.0
         for span, block in self.blocks(rows.shape[1]):
             difference = rows[:, span].T @ columns
             difference -= block
-            yield difference
-
-    def residual(self, factors: Factors) -> float:
-        return float(sum(np.vdot(block, block) for block in self.differences(factors)))
+            total += np.vdot(difference, difference * next(scales)[1] if scales else difference)
+        return float(total)
 
 
 def shared_grams(factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
@@ -359,9 +348,7 @@ class MaskedData:
         return self.filled
 
     def residual(self, factors: Factors) -> float:
-        masks = self.mask.blocks(prod(self.shape[: self.mask.split]))
-        blocks = zip(self._cells().differences(factors), masks)
-        return float(sum(np.vdot(block, block * mask) for block, (_, mask) in blocks))
+        return self._cells().residual(factors, self.mask)
 
 
 class WeightedData(MaskedData):

@@ -31,9 +31,16 @@ class _Basis:
             if axis in learnt:
                 turn = leading_eigh((rows := unfold(array, axis)) @ rows.T, length)[1]
             elif length <= _SHORT:
-                turn = dctn(np.eye(length), axes=[0], norm="ortho") if axis in waves else np.eye(length)
+                turn = (
+                    dctn(np.eye(length), axes=[0], norm="ortho")
+                    if axis in waves
+                    else np.eye(length)
+                )
             if turn is not None and last in self.turns and self.lengths[last] * length <= _SHORT:
-                self.turns[last], self.lengths[last] = np.kron(self.turns[last], turn), self.lengths[last] * length
+                self.turns[last], self.lengths[last] = (
+                    np.kron(self.turns[last], turn),
+                    self.lengths[last] * length,
+                )
                 continue
             self.lengths.append(length)
             if turn is not None:
@@ -102,7 +109,9 @@ def _solve(basis: _Basis, variances: Array, array: Array, gaps: Array) -> Array:
     return array
 
 
-def completions(start: Array, gaps: Array, waves: Sequence[int], learnt: Sequence[int]) -> Iterator[Array]:
+def completions(
+    start: Array, gaps: Array, waves: Sequence[int], learnt: Sequence[int]
+) -> Iterator[Array]:
     """Ever closer fits to centred data, with cosines along ``waves`` and ``learnt`` bases."""
     where, array = np.flatnonzero(gaps), np.ascontiguousarray(start)
     bins = [_bins(n, start.size // n, d in waves, d in learnt) for d, n in enumerate(start.shape)]

@@ -60,11 +60,13 @@ def completions(
             if step % 4 == 0:
                 misfit = _misfit(array, axis, lags)
                 strays = np.mean((np.mean(copies, axis=0) - start)[~gaps] ** 2)
-                weight = min(3 * strays / (np.mean((misfit @ unfold(array, axis)) ** 2) + 1e-300), 1.0)
-                with one_thread():
-                  solver = splu(
-                    (sparse.eye_array(misfit.shape[1]) + weight * misfit.T @ misfit).tocsc()
+                weight = min(
+                    3 * strays / (np.mean((misfit @ unfold(array, axis)) ** 2) + 1e-300), 1.0
                 )
+                with one_thread():
+                    solver = splu(
+                        (sparse.eye_array(misfit.shape[1]) + weight * misfit.T @ misfit).tocsc()
+                    )
             assert solver is not None
             with one_thread():
                 rows = solver.solve(unfold(np.where(gaps, wanted, start), axis))

@@ -4,7 +4,7 @@ Inside the solvers a factor is stored one component per row, shape ``(rank, leng
 fastest with the thin side first, and the compiled steps then run along contiguous memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
@@ -20,24 +20,50 @@ def row_squares(rows: Array) -> Array:
     return np.vecdot(rows, rows)
 
 
-def khatri_rao(factors: Sequence[Array]) -> Array:
+def khatri_rao(factors: Sequence[Array], xp: Any = np) -> Array:
     """Each component's outer product over ``factors``, flattened in C order."""
-    result = factors[-1]
+    result, reshape = factors[-1], _reshape(xp)
     for factor in factors[-2::-1]:
-        result = (factor[:, :, None] * result[:, None, :]).reshape(len(factor), -1)
+        result = reshape(factor[:, :, None] * result[:, None, :], (factor.shape[0], -1))
     return result
 
 
-def contract_others(partial: Array, factors: Sequence[Array], keep: int) -> Array:
+def _reshape(xp: Any) -> Any:
+    """Products that take ``xp`` work in any array-API library. NumPy's method is the quicker."""
+    return np.ndarray.reshape if xp is np else xp.reshape
+
+
+def contract_others(partial: Array, factors: Sequence[Array], keep: int, xp: Any = np) -> Array:
     """Contract each component's row of ``partial`` with every factor but ``factors[keep]``."""
-    rank = len(partial)
+    rank, reshape = partial.shape[0], _reshape(xp)
     if keep > 0:
-        before = khatri_rao(factors[:keep])
-        partial = before[:, None, :] @ partial.reshape(rank, before.shape[1], -1)
+        before = khatri_rao(factors[:keep], xp)
+        partial = before[:, None, :] @ reshape(partial, (rank, before.shape[1], -1))
     if keep < len(factors) - 1:
-        after = khatri_rao(factors[keep + 1 :])
-        partial = partial.reshape(rank, -1, after.shape[1]) @ after[:, :, None]
-    return partial.reshape(rank, -1)
+        after = khatri_rao(factors[keep + 1 :], xp)
+        partial = reshape(partial, (rank, -1, after.shape[1])) @ after[:, :, None]
+    return reshape(partial, (rank, -1))
+
+
+def dimension_tree(
+    leading: Callable[[Array], Array],
+    trailing: Callable[[Array], Array],
+    factors: Factors,
+    axes: Sequence[int],
+    split: int,
+    xp: Any = np,
+) -> Iterator[Array]:
+    """Each axis's MTTKRP. One pass over the data serves every axis on one side of the split."""
+    side = None
+    for axis in axes:
+        if axis < split:
+            if side != "leading":
+                side, partial = "leading", trailing(khatri_rao(factors[split:], xp))
+            yield contract_others(partial, factors[:split], axis, xp)
+        else:
+            if side != "trailing":
+                side, partial = "trailing", leading(khatri_rao(factors[:split], xp))
+            yield contract_others(partial, factors[split:], axis - split, xp)
 
 
 def balanced_split(shape: Sequence[int]) -> int:
@@ -67,11 +93,11 @@ def unfold(array: Array, axis: int) -> Array:
     return array.reshape(prod(array.shape[:axis]), length, -1).swapaxes(0, 1).reshape(length, -1)
 
 
-def mode_product(array: Array, matrix: Array, axis: int) -> Array:
+def mode_product(array: Array, matrix: Array, axis: int, xp: Any = np) -> Array:
     """Replace ``axis`` of ``array`` by its product with the rows of ``matrix``."""
-    shape = array.shape
+    shape, reshape = array.shape, _reshape(xp)
     if axis == array.ndim - 1:
-        result = array.reshape(-1, shape[axis]) @ matrix.T
+        result = reshape(array, (-1, shape[axis])) @ matrix.T
     else:
-        result = matrix @ array.reshape(prod(shape[:axis]), shape[axis], -1)
-    return result.reshape(*shape[:axis], len(matrix), *shape[axis + 1 :])
+        result = matrix @ reshape(array, (prod(shape[:axis]), shape[axis], -1))
+    return reshape(result, (*shape[:axis], matrix.shape[0], *shape[axis + 1 :]))

@@ -112,7 +112,8 @@ class SparseData(CompleteData):
         """The model at the stored cells."""
         return _model_values(self.coords, stacked(factors), self.offsets)
 
-    def residual(self, factors: Factors) -> float:
+    def residual(self, factors: Factors, weights: CompleteData | None = None) -> float:
+        assert weights is None
         fitted = self.model_values(factors)
         whole = np.vdot(next(shared_grams(factors, [0])), factors[0] @ factors[0].T)
         return float(np.sum((fitted - self.values) ** 2) + max(whole - fitted @ fitted, 0.0))

@@ -200,9 +200,7 @@ def _interpolated(problem: Problem, axis: int) -> Iterator[Array]:
     yield problem.interpolated(axis)
 
 
-def candidates(
-    problem: Problem, names: tuple[Any, ...]
-) -> Iterator[tuple[str, Candidate]]:
+def candidates(problem: Problem, names: tuple[Any, ...]) -> Iterator[tuple[str, Candidate]]:
     """The name and the function of each candidate that suits these data."""
     shape, size, serial = problem.values.shape, problem.values.size, problem.layout.serial
     yield "means", lambda given: iter([given.profile])

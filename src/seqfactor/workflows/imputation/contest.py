@@ -65,7 +65,9 @@ def _layout(
     axes = range(values.ndim)
     choices = [d for d in axes if values.ndim > 2 or (values.ndim == 2 and d != (order or 0))]
     # A few cells cannot give a variable its scale, and the points of a smooth curve share theirs.
-    choices = [d for d in choices if values.size >= 6 * values.shape[d] and not _is_curve(values, d)]
+    choices = [
+        d for d in choices if values.size >= 6 * values.shape[d] and not _is_curve(values, d)
+    ]
     spreads = {d: _spreads(values, d) for d in choices}
     variables = max(spreads, key=lambda d: np.log(spreads[d]).std(), default=None)
     scales = np.ones(()) if variables is None else spreads[variables]
@@ -112,7 +114,9 @@ def _completions(candidate: Candidate, problem: Problem) -> Iterator[Array]:
         yield np.maximum(problem.profile, lowest)
 
 
-def _errors(candidate: Candidate, whole: Problem, trials: list[tuple[Problem, Array]], kinds: Array) -> Array:
+def _errors(
+    candidate: Candidate, whole: Problem, trials: list[tuple[Problem, Array]], kinds: Array
+) -> Array:
     """A row of errors on the hidden cells for each completion, until these stop improving."""
     truth = np.concatenate([whole.values[hidden] for _, hidden in trials])
     rows, best, idle = [], np.inf, 0
@@ -133,17 +137,28 @@ def _blend(errors: dict[str, Array]) -> tuple[Array, Array, Array]:
     return steps, weights, np.vstack([found, weights @ found])
 
 
-def fill(values: Array, positions: list[Array], names: tuple[Any, ...], order: int | None, rng: np.random.Generator) -> Outcome:
+def fill(
+    values: Array,
+    positions: list[Array],
+    names: tuple[Any, ...],
+    order: int | None,
+    rng: np.random.Generator,
+) -> Outcome:
     """Fill data whose axes are sorted, and longer than 1."""
     layout, scales = _layout(values, positions, order, rng)
     whole = Problem(values / scales, layout)
     long = shapes.telling_lengths(whole.gaps)
     kinds, pieces = shapes.classify(whole.gaps, long)
     entrants, scales = dict(candidates(whole, names)), np.broadcast_to(scales, values.shape)
-    masks = [shapes.look_alikes(kinds, pieces, rng) for _ in range(int(np.clip(1e5 // values.size, 1, 5)))]
+    masks = [
+        shapes.look_alikes(kinds, pieces, rng)
+        for _ in range(int(np.clip(1e5 // values.size, 1, 5)))
+    ]
     trials = [(Problem(np.where(hidden, np.nan, whole.values), layout), hidden) for hidden in masks]
     cells = np.concatenate([np.flatnonzero(hidden) for hidden in masks])
-    own = np.concatenate([shapes.classify(problem.gaps, long)[0][hidden] for problem, hidden in trials])
+    own = np.concatenate(
+        [shapes.classify(problem.gaps, long)[0][hidden] for problem, hidden in trials]
+    )
 
     filled, undetermined = np.nan_to_num(whole.values), np.zeros(values.shape, bool)
     errors, misses, rows = {}, {}, []
@@ -158,7 +173,10 @@ def fill(values: Array, positions: list[Array], names: tuple[Any, ...], order: i
 
         # Each variable counts by its own typical error, whatever its unit or its signal.
         ratios = _ratios(_blend(errors)[2][-1], cells, own, layout.variables, values.shape)
-        errors, scales = {name: e / ratios.take(cells) for name, e in errors.items()}, scales * ratios
+        errors, scales = (
+            {name: e / ratios.take(cells) for name, e in errors.items()},
+            scales * ratios,
+        )
         for kind in map(int, np.unique(kinds[whole.gaps])):
             tested = own == kind if (own == kind).any() else np.full(len(own), True)
             steps, weights, found = _blend({name: part[:, tested] for name, part in errors.items()})
@@ -186,11 +204,17 @@ def fill(values: Array, positions: list[Array], names: tuple[Any, ...], order: i
     return Outcome(filled * scales / ratios, kinds, undetermined, scales, misses, table)
 
 
-def _ratios(errors: Array, cells: Array, kinds: Array, axis: int | None, shape: tuple[int, ...]) -> Array:
+def _ratios(
+    errors: Array, cells: Array, kinds: Array, axis: int | None, shape: tuple[int, ...]
+) -> Array:
     """How much harder than most each variable is to predict, by its hidden cells."""
     if axis is None:
         return np.ones(shape)
     at, sizes = np.unravel_index(cells, shape)[axis], np.abs(errors) + 1e-300
     sizes *= np.bincount(kinds)[kinds] / np.bincount(kinds, sizes)[kinds]
-    ratios = (np.bincount(at, sizes, shape[axis]) + 10) / (np.bincount(at, minlength=shape[axis]) + 10)
-    return np.broadcast_to(ratios.reshape([-1 if d == axis else 1 for d in range(len(shape))]), shape)
+    ratios = (np.bincount(at, sizes, shape[axis]) + 10) / (
+        np.bincount(at, minlength=shape[axis]) + 10
+    )
+    return np.broadcast_to(
+        ratios.reshape([-1 if d == axis else 1 for d in range(len(shape))]), shape
+    )

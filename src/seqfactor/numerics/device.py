@@ -1,0 +1,110 @@
+"""Data that stay on a GPU, or in any other array-API library. Only thin blocks travel."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, to_device
+
+from seqfactor.numerics.data import CompleteData, MaskedData, StoredData
+from seqfactor.numerics.products import Array, Factors, dimension_tree, khatri_rao, mode_product
+
+_BLOCK_CELLS = 1 << 25
+
+
+class DeviceData(CompleteData):
+    """A complete float64 array of PyTorch, CuPy or the like. Products come back as NumPy arrays."""
+
+    def __init__(self, values: Any) -> None:
+        self.xp, self.device, self.shape = (
+            array_namespace(values),
+            device(values),
+            tuple(values.shape),
+        )
+        self.flat = self.xp.reshape(values, (-1,))
+        self.sum_squares = float(self.flat @ self.flat)
+
+    def _send(self, array: Array) -> Any:
+        return self.xp.asarray(np.require(array, np.float64, "CW"), device=self.device)
+
+    @staticmethod
+    def _fetch(array: Any) -> Array:
+        if hasattr(array, "cpu") or hasattr(array, "get"):
+            array = to_device(array, "cpu")
+        return np.ascontiguousarray(array)
+
+    def _matrix(self, n_rows: int) -> Any:
+        return self.xp.reshape(self.flat, (n_rows, -1))
+
+    def _leading(self, block: Any) -> Any:
+        return block @ self._matrix(block.shape[1])
+
+    def _trailing(self, block: Any) -> Any:
+        return block @ self._matrix(prod(self.shape) // block.shape[1]).T
+
+    def contract_leading(self, block: Array) -> Array:
+        return self._fetch(self._leading(self._send(block)))
+
+    def contract_trailing(self, block: Array) -> Array:
+        return self._fetch(self._trailing(self._send(block)))
+
+    def mode_product(self, matrix: Array, axis: int) -> Array:
+        values = self.xp.reshape(self.flat, self.shape)
+        return self._fetch(mode_product(values, self._send(matrix), axis, self.xp))
+
+    def gram(self, axis: int) -> Array:
+        matrix = self._matrix(self.shape[0])
+        return self._fetch(matrix.T @ matrix if axis else matrix @ matrix.T)
+
+    def _spans(self, n_rows: int) -> Iterator[slice]:
+        height = max(1, _BLOCK_CELLS * n_rows // prod(self.shape))
+        return (slice(start, min(start + height, n_rows)) for start in range(0, n_rows, height))
+
+    def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
+        return ((span, self._fetch(self._matrix(n_rows)[span, :])) for span in self._spans(n_rows))
+
+    def mttkrps(self, factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
+        sent = list(map(self._send, factors))
+        for axis, product in zip(
+            axes, dimension_tree(self._leading, self._trailing, sent, axes, self.split, self.xp)
+        ):
+            yield self._fetch(product)
+            sent[axis] = self._send(factors[axis])
+
+    def residual(self, factors: Factors, weights: Any = None) -> float:
+        sent, total = list(map(self._send, factors)), 0.0
+        rows, columns = (
+            khatri_rao(side, self.xp) for side in (sent[: self.split], sent[self.split :])
+        )
+        for span in self._spans(n_rows := rows.shape[1]):
+            squares = (rows[:, span].T @ columns - self._matrix(n_rows)[span, :]) ** 2
+            total += float(
+                self.xp.sum(
+                    squares if weights is None else squares * weights._matrix(n_rows)[span, :]
+                )
+            )
+        return total
+
+    def lowest(self) -> float:
+        return float(self.xp.min(self.flat))
+
+    def transposed(self) -> "DeviceData":
+        return DeviceData(self._matrix(self.shape[0]).T)
+
+    def minus(self, row: Array) -> "DeviceData":
+        return DeviceData(self._matrix(self.shape[0]) - self._send(row))
+
+
+def on_device(X: Any) -> StoredData | Array:
+    """The array as data where it lies. One that is not finite, real numbers comes as NumPy's."""
+    xp = array_namespace(X)
+    X = X.detach() if hasattr(X, "detach") else X
+    if X.ndim < 2 or 0 in X.shape or xp.isdtype(X.dtype, "complex floating"):
+        return DeviceData._fetch(X)
+    data = DeviceData(values := xp.astype(X, xp.float64, copy=False))
+    if not np.isnan(data.sum_squares):
+        return data
+    seen = ~xp.isnan(values)
+    filled = DeviceData(xp.where(seen, values, xp.zeros((), dtype=xp.float64, device=data.device)))
+    return MaskedData(filled, DeviceData(xp.astype(seen, xp.float64)))
