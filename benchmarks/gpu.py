@@ -5,7 +5,6 @@
 Both sides get the same float64 tensor, already on the GPU.
 """
 
-
 import problems
 import speed
 import tensorly as tl

@@ -47,6 +47,40 @@ def test_the_reports_command_reproduces_it(run):
     assert first["components"][0]["share"] == pytest.approx(0.65, abs=0.01)
 
 
+def test_impute_keeps_the_files_cells_and_details_the_rest(run):
+    table = sf.datasets.load_macro().iloc[:80, :6].sample(frac=1, random_state=0)
+    gappy = table.mask(np.random.default_rng(0).random(table.shape) < 0.1)
+    gappy.to_csv("gaps.csv")
+    status, out, _ = run("impute", "gaps.csv", "--out", "filled.csv", "--details", "cells.csv")
+    assert status == 0 and "expected RMSE" in out
+    given, filled = sf.read("gaps.csv"), sf.read("filled.csv")
+    assert filled.where(given.notnull()).equals(given) and filled.notnull().all()
+    assert len(pd.read_csv("cells.csv")) == gappy.isna().sum().sum()
+    assert run("impute", "gaps.csv", "--out", "filled.csv")[0] == 2
+    assert run("impute", "gaps.csv", "--out", "gaps.csv", "--force")[0] == 2
+
+
+def test_smooth_may_stand_alone(run):
+    for words in (["--smooth", MACRO], [MACRO, "--smooth", "10"]):
+        status, _, err = run("analyze", *words, "--rank", 2, "--bootstrap", 0, "--force")
+        assert status == 0 and "smoothed along" in err
+    assert "strength 10, as asked" in err
+
+
+def test_fit_takes_penalties_and_further_files(run):
+    penalties = "penalties={0: [Smooth(5, differences=1), unimodal]}"
+    assert run("fit", "cp", MACRO, "-p", penalties, "--out", "a.sqf")[0] == 0
+    assert sf.load("a.sqf").penalties_[0][0].differences == 1
+    assert run("fit", "cp", MACRO, "-p", "penalties=analyze(1)", "--out", "b.sqf")[0] == 2
+    table = sf.read(MACRO).to_pandas()
+    (2 * table.iloc[:, :1]).to_csv("y.csv")
+    assert "-p y=FILE" in run("fit", "TensorRegression", MACRO, "--out", "b.sqf")[2]
+    assert run("fit", "TensorRegression", MACRO, "-p", "y=y.csv", "--out", "b.sqf")[0] == 0
+    assert run("apply", "b.sqf", MACRO, "--out", "p.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("p.csv").iloc[:, 1], 2 * table.iloc[:, 0], rtol=1e-3)
+    assert "Rank (2, 2)" in run("fit", "tucker", MACRO, "--out", "c.sqf")[1]
+
+
 def test_fit_then_apply_to_reversed_columns(run):
     assert (
         run("fit", "pca", MACRO, "-p", "n_components=2", "-p", "center=false", "--out", "m.sqf")[0]

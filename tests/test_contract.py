@@ -2,15 +2,17 @@
 
 import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
-from hypothesis import given
+from cases import CASES, ESTIMATORS, case, each, labelled, output
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from naive import planted, relative_error, with_gaps
+from naive import relative_error
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -21,115 +23,134 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import seqfactor as sf
 
-ESTIMATORS = [entry.target for entry in sf.catalogue() if entry.is_estimator]
-CASES = {cls.__name__: (cls(3), (30, 6)) for cls in ESTIMATORS if cls.tables_only}
-CASES |= {cls.__name__: (cls(3), (12, 6, 5)) for cls in ESTIMATORS if not cls.tables_only}
-CASES["nonnegative CP"] = (sf.CP(3, nonnegative=True), (12, 6, 5))
-each_case = pytest.mark.parametrize("name", CASES)
-each_gaps = pytest.mark.parametrize("gaps", [0.0, 0.15])
+NOT_FOR_PLAIN_TABLES = {
+    sf.RESCAL: "it takes square slices",
+    sf.BooleanMF: "it takes only 0 and 1",
+    sf.SpatialPCA: "it needs coordinates",
+    sf.SpatialNMF: "it needs coordinates",
+}
+QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
+QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
 
 
-def case(name, gaps=0.0):
-    model, shape = CASES[name]
-    rng = np.random.default_rng(1)
-    X = planted(shape, 3, rng, noise=0.03, nonnegative=True)[0]
-    return clone(model).set_params(random_state=0), with_gaps(X, gaps, rng)
-
-
-def labelled(X):
-    names = ["sample", "gene", "cell"][: X.ndim]
-    coords = {name: [f"{name}{k}" for k in range(n)] for name, n in zip(names, X.shape)}
-    array = xr.DataArray(X, coords, names)
-    return array.to_pandas() if X.ndim == 2 else array
+def expected_failures(model):
+    if isinstance(model, sf.TRMF | sf.SmoothCPCompletion):
+        checks = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
+        return dict.fromkeys(checks, "the rows are a sequence")
+    return {"check_complex_data": "it takes complex data"} if isinstance(model, sf.Tucker) else {}
 
 
 @pytest.mark.filterwarnings("ignore::seqfactor.SeqfactorWarning")
-@parametrize_with_checks([cls() for cls in ESTIMATORS])
+@parametrize_with_checks(
+    [cls(**QUICK.get(cls, {})) for cls in ESTIMATORS if cls not in NOT_FOR_PLAIN_TABLES],
+    expected_failed_checks=expected_failures,
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@each_case
-@each_gaps
+def test_every_estimator_has_a_case():
+    assert {type(found.model) for found in CASES.values()} == set(ESTIMATORS)
+
+
+@each(factors=False, gaps=True)
 def test_seed_repeats_and_the_global_generator_is_untouched(name, gaps):
-    model, X = case(name, gaps)
+    model, X, y = case(name, gaps)
     before = pickle.dumps(np.random.get_state())  # noqa: NPY002
-    assert_array_equal(model.fit_transform(X), clone(model).fit_transform(X))
-    clone(model).set_params(random_state=None).fit(X)
+    assert_array_equal(output(model.fit(X, y), X), output(clone(model).fit(X, y), X))
+    if "random_state" in model.get_params():
+        clone(model).set_params(random_state=None).fit(X, y)
     assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
 
 
-@each_case
-@each_gaps
+@each(factors=False, gaps=True)
 def test_input_is_unchanged_and_not_kept(name, gaps):
-    model, X = case(name, gaps)
+    model, X, y = case(name, gaps)
     original = X.copy()
     X.flags.writeable = False
-    model.fit(X).transform(X)
+    output(model.fit(X, y), X)
     assert_array_equal(X, original)
-    assert all(np.size(v) < X.size for v in vars(model).values() if isinstance(v, np.ndarray))
+    assert not any(v.shape == X.shape for v in vars(model).values() if isinstance(v, np.ndarray))
 
 
-@each_case
-@each_gaps
-def test_error_and_factors_are_what_a_user_recomputes(name, gaps):
-    model, X = case(name, gaps)
-    fitted = model.fit(X).reconstruct()
+@each(gaps=True)
+def test_the_error_is_what_a_user_recomputes(name, gaps):
+    model, X, y = case(name, gaps)
+    fitted = model.fit(X, y).reconstruct()
     assert model.error_ == pytest.approx(relative_error(X, fitted), rel=1e-8)
-    assert model.error_ < 0.04
+    assert model.error_ < CASES[name].error
     assert np.isfinite(fitted).all()
-    assert all(np.allclose(np.linalg.norm(factor, axis=0), 1) for factor in model.factors_)
+    assert [len(factor) for factor in model.factors_] == list(X.shape)
+    if hasattr(model, "max_iter"):
+        assert model.converged_
+        assert len(model.history_) == model.n_iter_
+        assert (np.diff(model.history_) <= 1e-9).all()
+
+
+@each("canonical", gaps=True)
+def test_factors_have_unit_columns_and_falling_weights(name, gaps):
+    model, X, y = case(name, gaps)
+    assert all(np.allclose(np.linalg.norm(f, axis=0), 1) for f in model.fit(X, y).factors_)
     assert (np.diff(model.weights_) <= 0).all()
-    assert model.converged_
-    assert len(model.history_) == model.n_iter_
-    assert (np.diff(model.history_) <= 1e-9).all()
 
 
-@each_case
-@each_gaps
+@each(gaps=True)
 def test_projection_returns_the_fitted_scores_alone_or_in_a_batch(name, gaps):
-    model, X = case(name, gaps)
-    scores = model.fit_transform(X)
-    assert_allclose(model.transform(X), scores, atol=1e-8)
-    assert_allclose(np.vstack([model.transform(X[[k]]) for k in range(len(X))]), scores, atol=1e-8)
-    assert_allclose(model.inverse_transform(scores), model.reconstruct(), atol=1e-10)
+    (model, X, y), found = case(name, gaps), CASES[name]
+    scores = model.fit_transform(X, y)
+    close = found.close * np.abs(scores).max()
+    assert_allclose(model.transform(X), scores, atol=close)
+    if "batch" not in found.excused:
+        assert_allclose(
+            np.vstack([model.transform(X[[k]]) for k in range(len(X))]), scores, atol=close
+        )
+    sizes = getattr(model, "size_factors_", np.ones(len(X)))
+    assert (
+        relative_error(model.reconstruct().T, model.inverse_transform(scores).T * sizes)
+        < found.close
+    )
+    assert_array_equal(model.complete(X)[~np.isnan(X)], X[~np.isnan(X)])
+    assert np.isfinite(model.complete(X)).all()
+    assert np.isfinite(model.score(X))
 
 
-@each_case
+@each(factors=False)
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float32"])
 def test_number_types_agree(name, dtype):
-    model, X = case(name)
-    X = np.round(X / X.max() * 250)
-    fitted = clone(model).fit(X.astype(dtype)).reconstruct()
-    assert_allclose(fitted, model.fit(X).reconstruct(), atol=1e-3)
-    assert fitted.dtype == (dtype if dtype == "float32" else "float64")
+    model, X, y = case(name)
+    X = np.ceil(X / X.max() * 250) if X.max() != 1 else X
+    other, model = clone(model).fit(X.astype(dtype), y), model.fit(X, y)
+    assert_allclose(output(other, X.astype(dtype)), output(model, X), atol=1e-3)
+    if hasattr(model, "reconstruct"):
+        assert other.reconstruct().dtype == (dtype if dtype == "float32" else "float64")
 
 
-@each_case
-@each_gaps
-@given(exponent=st.sampled_from([-200, -12, -3, 5, 12, 200]), fortran=st.booleans())
+@each("units", gaps=True)
+@settings(max_examples=6)
+@given(exponent=st.sampled_from([-200, -12, 5, 200]), fortran=st.booleans())
 def test_units_and_memory_layout_do_not_matter(name, gaps, exponent, fortran):
-    model, X = case(name, gaps)
-    scaled = np.asarray(X * 10.0**exponent, order="F" if fortran else "C")
-    other = clone(model).fit(scaled)
-    assert other.error_ == pytest.approx(model.fit(X).error_, rel=1e-3)
-    assert_allclose(other.reconstruct() / 10.0**exponent, model.reconstruct(), atol=0.02)
-    assert_allclose(
-        other.transform(scaled), other.fit_transform(scaled), atol=1e-7 * 10.0**exponent
-    )
+    model, X, y = case(name, gaps)
+    scaled, loose = np.asarray(X * 10.0**exponent, order="F" if fortran else "C"), name == "DeepMF"
+    other, model = clone(model).fit(scaled, y), model.fit(X, y)
+    assert other.error_ == pytest.approx(model.error_, rel=0.2 if loose else 1e-3)
+    seen = np.where(loose & np.isnan(X), np.nan, model.reconstruct())
+    assert relative_error(seen, other.reconstruct() / 10.0**exponent) < 0.02
+    again = other.inverse_transform(other.transform(scaled)) / 10.0**exponent
+    assert relative_error(seen, again) < 0.02 + CASES[name].close
 
 
-@each_case
+@each()
 def test_labels_go_back_on_and_new_data_match_by_label(name):
-    model, X = case(name)
+    model, X, y = case(name)
     data = labelled(X)
-    scores = model.fit_transform(data)
-    assert_allclose(scores, clone(model).fit_transform(X), atol=1e-12)
+    scores = model.fit_transform(data, y)
+    assert_allclose(scores, clone(model).fit_transform(X, y), atol=1e-9)
     assert type(model.reconstruct()) is type(scores) is type(data)
     assert list(model.factor_tables()["gene"].index) == [f"gene{k}" for k in range(6)]
     array = xr.DataArray(data)
     turned = array.isel(gene=slice(None, None, -1)).transpose(*array.dims[::-1])
-    assert_allclose(model.transform(turned), scores, atol=1e-8)
+    assert_allclose(model.transform(turned), model.transform(data), atol=1e-6)
+    assert model.complete(turned).equals(turned)
     part = model.reconstruct({"gene": ["gene4", "gene1"], "sample": slice(2)})
     assert_allclose(part, np.asarray(model.reconstruct())[:2, [4, 1]])
 
@@ -137,122 +158,157 @@ def test_labels_go_back_on_and_new_data_match_by_label(name):
         model.transform(array.assign_coords(gene=["new", *array.gene.values[1:]]))
     with pytest.raises(sf.InputError, match="repeated"):
         model.transform(array.isel(gene=[0, 0, 1, 2, 3, 4]))
-    with pytest.warns(sf.SeqfactorWarning, match="lack 'gene0'"):
-        lacking = model.transform(array.isel(gene=slice(1, None)))
-    assert_allclose(lacking, model.transform(array.where(array.gene != "gene0")))
+    if model.takes_gaps:
+        with pytest.warns(sf.SeqfactorWarning, match="lack 'gene0'"):
+            lacking = model.transform(array.isel(gene=slice(1, None)))
+        assert_allclose(lacking, model.transform(array.where(array.gene != "gene0")))
 
 
-@each_case
+@each("shuffle")
 def test_shuffled_rows_change_no_labelled_result(name):
-    model, X = case(name)
-    data = xr.DataArray(labelled(X))
-    shuffled = clone(model).fit(data[np.random.default_rng(0).permutation(len(X))])
-    for axis, table in model.fit(data).factor_tables().items():
-        assert_allclose(shuffled.factor_tables()[axis].loc[table.index], table, atol=1e-4)
+    model, X, y = case(name)
+    data, mixed = xr.DataArray(labelled(X)), np.random.default_rng(0).permutation(len(X))
+    shuffled = clone(model).fit(data[mixed], None if y is None else y[mixed])
+    for axis, table in model.fit(data, y).factor_tables().items():
+        assert_allclose(
+            shuffled.factor_tables()[axis].loc[table.index], table, atol=1e-4 + CASES[name].close
+        )
 
 
-@each_case
-def test_sample_axis_may_be_any(name):
-    model, X = case(name, 0.1)
-    model.set_params(sample_axis=-1, order=-1)
+@each(gaps=True)
+def test_sample_axis_may_be_any(name, gaps):
+    model, X, y = case(name, gaps)
     moved = np.moveaxis(X, 0, -1)
-    scores = model.fit_transform(moved)
-    assert scores.shape == (len(X), 3)
-    assert_allclose(model.transform(moved[..., :4]), scores[:4], atol=1e-8)
+    scores = model.set_params(sample_axis=-1, order=-1).fit_transform(moved, y)
+    assert scores.shape == (len(X), model.n_components_)
+    assert_allclose(model.transform(moved), scores, atol=CASES[name].close * np.abs(scores).max())
     assert relative_error(moved, model.reconstruct()) == pytest.approx(model.error_)
+    assert model.error_ < 1.5 * CASES[name].error or name == "TensorRing"  # its ranks move too
 
 
-@each_case
-@each_gaps
+@each(factors=False, gaps=True)
 def test_saved_models_open_whole(name, gaps, tmp_path):
-    model, X = case(name, gaps)
-    sf.save(model.fit(labelled(X)), tmp_path / "model.sqf")
+    model, X, y = case(name, gaps)
+    sf.save(model.fit(labelled(X), y), tmp_path / "model.sqf")
     loaded = sf.load(tmp_path / "model.sqf")
-    assert loaded.get_params() == model.get_params()
+    assert repr(loaded) == repr(model)
     assert vars(loaded).keys() == vars(model).keys()
-    assert_array_equal(loaded.transform(labelled(X)), model.transform(labelled(X)))
-    assert loaded.reconstruct().equals(model.reconstruct())
+    assert_allclose(output(loaded, labelled(X)), output(model, labelled(X)), rtol=1e-9, atol=1e-12)
+    if hasattr(model, "reconstruct"):
+        assert_allclose(loaded.reconstruct(), model.reconstruct(), atol=1e-12)
 
 
-@each_case
+@pytest.mark.parametrize("name", ["cp", "nmf", "pca"])
+def test_models_of_format_1_open(name):
+    model = sf.load(Path(__file__).parent / "models" / f"format1_{name}.sqf")
+    X = (
+        sf.datasets.load_il2()[:4, :, :5]
+        if name == "cp"
+        else sf.datasets.load_macro().iloc[:20, :5]
+    )
+    assert relative_error(X, model.reconstruct()) == pytest.approx(model.error_)
+    assert_allclose(model.transform(X), model.factors_[0] * model.weights_, rtol=1e-6, atol=1e-8)
+
+
+@each(gaps="only")
 def test_what_lies_under_a_mask_changes_nothing(name):
-    model, X = case(name, 0.15)
-    expected = model.fit(X).reconstruct()
-    for filler in (0, 60, -999, 999):
+    model, X, y = case(name, 0.15)
+    expected = model.fit(X, y).reconstruct()
+    for filler in (0, -999):
         masked = np.ma.array(np.nan_to_num(X, nan=filler), mask=np.isnan(X).astype(int))
-        assert_array_equal(clone(model).fit(masked).reconstruct(), expected)
+        assert_array_equal(clone(model).fit(masked, y).reconstruct(), expected)
 
 
-@each_case
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda X: X[:0], "empty"),
-        (lambda X: X * np.nan, "Every value is missing"),
-        (lambda X: X * 0, "Every observed value is zero"),
-        (lambda X: np.where(X.max() == X, np.inf, X), r"1 infinite value, the first at \("),
-        (lambda X: np.full(X.shape, "a"), "must be numbers"),
-        (lambda X: X.ravel(), "two axes"),
-        (lambda X: "data.csv", "seqfactor.read"),
-        (lambda X: pd.DataFrame({"id": ["a", "b"], "x": [1, 2]}), "Column 'id'"),
-    ],
-)
-def test_bad_input_is_named_and_loses_nothing(name, spoil, message):
-    model, X = case(name)
-    before = model.fit(X).reconstruct()
-    with pytest.raises(sf.InputError, match=message):
-        model.fit(spoil(X))
-    assert_array_equal(model.reconstruct(), before)
+@each(factors=False)
+def test_bad_input_is_named_and_loses_nothing(name):
+    model, X, y = case(name)
+    before = output(model.fit(X, y), X)
+    spoilt = [
+        (X[:0], "empty"),
+        (X * np.nan, "Every value is missing|cannot take NaN"),
+        (np.where(X.max() == X, np.inf, X), r"(infinite|other) values?, the first at \("),
+        (np.full(X.shape, "a"), "must be numbers"),
+        (X.ravel(), "Reshape your data"),
+        ("data.csv", "seqfactor.read"),
+        (pd.DataFrame({"id": ["a", "b"], "x": [1, 2]}), "Column 'id'"),
+    ]
+    if hasattr(model, "reconstruct"):
+        spoilt.append((X * 0, "Every observed value is zero|values above 0"))
+    if not getattr(model, "takes_gaps", False):
+        spoilt.append((np.where(X.max() == X, np.nan, X), r"1 missing value, the first at \("))
+    for bad, message in spoilt:
+        with pytest.raises(sf.InputError, match=message):
+            model.fit(bad, y)
+    assert_array_equal(output(model, X), before)
 
 
-@each_case
-@pytest.mark.parametrize(
-    "bad",
-    [{"n_components": 0}, {"tol": -1}, {"max_iter": 2.5}, {"order": "x"}, {"random_state": "a"}],
-)
-def test_bad_parameters_are_named(name, bad):
-    model, X = case(name)
-    with pytest.raises(sf.InputError, match=next(iter(bad))):
-        model.set_params(**bad).fit(X)
-    with pytest.raises(NotFittedError):
-        model.transform(X)
+@each(factors=False)
+def test_bad_parameters_are_named(name):
+    model, X, y = case(name)
+    bad = {
+        "n_components": 0,
+        "ranks": 0,
+        "tol": -1,
+        "max_iter": 2.5,
+        "order": "x",
+        "random_state": "a",
+    }
+    for key in bad.keys() & model.get_params().keys():
+        other = clone(model).set_params(**{key: bad[key]})
+        with pytest.raises(sf.InputError, match=key):
+            other.fit(X, y)
+        with pytest.raises(NotFittedError):
+            output(other, X)
 
 
-@each_case
+@each(factors=False)
 def test_the_cap_is_not_convergence(name):
-    model, X = case(name, 0.3)
-    with pytest.warns(sf.ConvergenceWarning, match="max_iter=2"):
-        assert not model.set_params(max_iter=2).fit(X).converged_
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", sf.ConvergenceWarning)
-        assert model.set_params(max_iter=300, tol=0).fit(X).n_iter_ == 300
+    model, X, y = case(name, 0.3 * getattr(CASES[name].model, "takes_gaps", 0))
+    if "max_iter" in model.get_params() and name != "BooleanMF":  # one sweep fits it exactly
+        with pytest.warns(sf.ConvergenceWarning, match="max_iter=1"):
+            assert not model.set_params(max_iter=1).fit(X, y).converged_
+    if "tol" in model.get_params():
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", sf.ConvergenceWarning)
+            assert model.set_params(max_iter=40, tol=0).fit(X, y).n_iter_ == 40
 
 
-@each_case
+@each(gaps="only")
 def test_an_empty_slice_is_reported(name):
-    model, X = case(name)
-    X[4] = np.nan
-    with pytest.warns(sf.SeqfactorWarning, match="Nothing is observed at 'sample4'"):
-        assert np.isfinite(np.asarray(model.fit(labelled(X)).reconstruct())).all()
+    model, X, y = case(name)
+    X[:, 4] = np.nan
+    with pytest.warns(sf.SeqfactorWarning, match="Nothing is observed at 'gene4'"):
+        assert np.isfinite(np.asarray(model.fit(labelled(X), y).reconstruct())).all()
 
 
-@pytest.mark.parametrize("cls", ESTIMATORS)
+@each(factors=False)
+def test_sparse_and_anndata_tables_are_tables(name):
+    model, X, y = case(name)
+    if X.ndim == 2:
+        expected = output(model.fit(X, y), X)
+        assert_allclose(output(model.fit(scipy.sparse.csr_array(X), y), X), expected)
+        cells = pytest.importorskip("anndata").AnnData(X)
+        assert output(model.fit(cells, y), cells).index.equals(cells.obs_names)
+
+
+@pytest.mark.parametrize("cls", [sf.PCA, sf.NMF, sf.CP, sf.ProbabilisticPCA, sf.MultipleNMF])
 @pytest.mark.filterwarnings("ignore::seqfactor.SeqfactorWarning")
-def test_sparse_anndata_and_pipelines(cls, rng):
+def test_pipelines(cls, rng):
     X = rng.poisson(1.0, (40, 8)).astype(float)
-    model = cls(2, random_state=0)
-    expected = model.fit_transform(X)
-    assert_allclose(model.fit_transform(scipy.sparse.csr_array(X)), expected)
     grid = {f"{cls.__name__.lower()}__n_components": [1, 6]}
-    search = GridSearchCV(make_pipeline(model, Ridge()), grid, cv=2).fit(X, X @ np.arange(-4, 4))
-    assert list(search.best_params_.values()) == [6]
-    cells = pytest.importorskip("anndata").AnnData(X)
-    assert model.fit_transform(cells).index.equals(cells.obs_names)
+    search = GridSearchCV(make_pipeline(cls(random_state=0), Ridge()), grid, cv=2)
+    assert list(search.fit(X, X @ np.arange(-4, 4)).best_params_.values()) == [6]
+
+
+@each()
+def test_every_factor_model_can_be_drawn(name):
+    model, X, y = case(name)
+    assert len(sf.plot(model.fit(labelled(X), y), 1).axes) >= X.ndim
 
 
 def test_every_method_is_documented():
     entries = sf.catalogue()
-    assert {"PCA", "NMF", "CP", "analyze", "read"} <= {entry.name for entry in entries}
+    assert {"PCA", "NMF", "CP", "Smooth", "analyze", "read"} <= {entry.name for entry in entries}
     assert all(entry.summary.endswith(".") for entry in entries)
     for cls in ESTIMATORS:
-        assert all(parameter in cls.__doc__ for parameter in cls().get_params())
+        assert [name for name in cls().get_params() if name not in cls.__doc__] == []

@@ -287,7 +287,7 @@ def test_damaged_and_future_models_are_refused(tmp_path, cube):
     with pytest.raises(sf.InputError, match="damaged"):
         sf.load(path)
     for old, new, message in [
-        ('_version": 1', '_version": 99', "Upgrade"),
+        ('_version": 2', '_version": 99', "Upgrade"),
         ('"CP"', '"load"', "damaged|not a model"),
     ]:
         with zipfile.ZipFile(path, "w") as archive:

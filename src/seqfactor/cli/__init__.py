@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import re
 import signal
 import sys
 import warnings
@@ -8,6 +9,16 @@ from typing import Any
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
+
+
+def _spelt_out(words: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out, so a bare --smooth is given one."""
+    return [
+        "--smooth=auto"
+        if word == "--smooth" and not re.fullmatch(r"auto|[-+.\de]+", after)
+        else word
+        for word, after in zip(words, [*words[1:], ""])
+    ]
 
 
 def main() -> None:
@@ -21,7 +32,7 @@ def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="seqfactor")
+        app(_spelt_out(sys.argv[1:]), prog_name="seqfactor")
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

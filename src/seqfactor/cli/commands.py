@@ -1,6 +1,5 @@
 """The commands: each parses its arguments, makes one call, and prints."""
 
-import ast
 import shlex
 import sys
 from dataclasses import replace
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import seqfactor
+from seqfactor.cli.parameters import literal, settings_for
 from seqfactor.cli.reading import reads_data
-from seqfactor.core.errors import InputError, listing
 
 app = Typer(
     add_completion=False,
@@ -46,7 +45,11 @@ def seqfactor_(
 def _analyze(words: list[str], data: Path, out: Path, force: bool, **settings: Any) -> None:
     from seqfactor.workflows.output import check_output
 
-    check_output(out, force, [data, settings.get("metadata"), settings.get("mask")])
+    check_output(
+        out,
+        force,
+        [data, settings.get("metadata"), settings.get("mask"), settings.get("coordinates")],
+    )
     result = replace(seqfactor.analyze(data, **settings), command=shlex.join(["seqfactor", *words]))
     report = result.write(out, force)
     for topic, reason in result.choices.items():
@@ -65,7 +68,21 @@ def analyze(
     rank: Annotated[
         int | None, Option(metavar="N", help="The number of components; chosen if not given.")
     ] = None,
-    model: Annotated[str, Option(metavar="NAME", help="pca, nmf or cp.")] = "auto",
+    model: Annotated[
+        str, Option(metavar="NAME", help="pca, nmf, cp, spatialpca or spatialnmf.")
+    ] = "auto",
+    loss: Annotated[str, Option(metavar="NAME", help="frobenius, kl (for counts) or is.")] = "auto",
+    smooth: Annotated[
+        str | None,
+        Option(metavar="[STRENGTH]", help="Smooth the factors; alone, it chooses the strength."),
+    ] = None,
+    coordinates: Annotated[
+        str | None,
+        Option(metavar="X,Y|FILE", help="The columns, or a file, that place the samples."),
+    ] = None,
+    bootstrap: Annotated[
+        int | None, Option(metavar="N", help="Resamples for the factors' intervals; 0 for none.")
+    ] = None,
     log: Annotated[bool, Option("--log", help="Take logarithms.")] = False,
     clr: Annotated[
         str | None, Option(metavar="AXIS", help="Take centred log-ratios across this axis.")
@@ -95,6 +112,8 @@ def analyze(
     out = out or Path(f"{data.name.partition('.')[0]}-analysis")
     settings = {"order": order, "rank": rank, "model": model.lower(), "random_state": seed}
     settings |= {"log": log, "clr": clr, "center": center, "scale": scale}
+    settings |= {"loss": loss, "coordinates": coordinates, "bootstrap": bootstrap}
+    settings["smooth"] = smooth and literal(smooth)
     words = [word for word in sys.argv[1:] if word != "--force"]
     _analyze(words, data, out, force, metadata=metadata, color=color, **settings, **reading)
 
@@ -131,26 +150,32 @@ def methods(
     for entry in sorted(catalogue(), key=lambda e: (not e.is_estimator, e.family, e.name)):
         if entry.family != family:
             print(family := entry.family)
-        print(f"  {entry.name:<20}{entry.summary}")
+        print(f"  {entry.name:<27}{entry.summary}")
 
 
-def _parameter(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"-p takes KEY=VALUE, such as n_components=3, not {text!r}.")
-    if key == "init" and Path(value).is_file():
-        return key, seqfactor.load(value)
+@app.command()
+@reads_data
+def impute(
+    data: Data,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The CSV file to write; standard output if not given."),
+    ] = None,
+    order: Annotated[str, Option(metavar="NAME", help="The ordered axis, or none.")] = "auto",
+    details: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV file for each filled cell's interval.")
+    ] = None,
+    level: Annotated[float, Option(metavar="SHARE", help="The intervals' coverage.")] = 0.9,
+    seed: Seed = 0,
+    force: Force = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Fill a file's gaps by the model that best predicts hidden cells like them."""
+    from seqfactor.workflows.imputation.files import impute_file
 
-    def literal(word: str) -> Any:
-        try:
-            return ast.literal_eval(
-                word.title() if word.lower() in ("true", "false", "none") else word
-            )
-        except (ValueError, SyntaxError):
-            listed = word.strip("[]()").split(",")
-            return word if listed == [word] else [literal(part.strip()) for part in listed]
-
-    return key, literal(value)
+    result = impute_file(data, out, details, order, level, seed, force, reading)
+    print(result, file=sys.stderr if out is None else sys.stdout)
 
 
 @app.command()
@@ -172,14 +197,15 @@ def fit(
     from seqfactor.core.catalogue import find_estimator
     from seqfactor.io.writing import check_free_file
 
-    model, given = find_estimator(name)(), dict(map(_parameter, parameters or []))
-    own = model.get_params(deep=False)
-    if unknown := given.keys() - own.keys():
-        raise InputError(f"{name} has no parameter {listing(unknown)}. It has {listing(own, 20)}.")
+    model = find_estimator(name)()
+    given, inputs = settings_for(model, parameters or [])
     check_free_file(out, force)
-    model.set_params(**{"random_state": seed} if "random_state" in own else {}).set_params(**given)
-    seqfactor.save(model.fit(seqfactor.read(data, **reading)), out)
-    print(f"Rank {model.n_components_}, relative error {model.error_:.4g}: {out}")
+    seeded = {"random_state": seed} if "random_state" in model.get_params(deep=False) else {}
+    model.set_params(**seeded | given).fit(seqfactor.read(data, **reading), **inputs)
+    seqfactor.save(model, out)
+    rank = getattr(model, "ranks_", model.n_components_)
+    error = f", relative error {model.error_:.4g}" if hasattr(model, "error_") else ""
+    print(f"Rank {rank}{error}: {out}")
 
 
 @app.command()
@@ -191,19 +217,24 @@ def apply(
         Path | None,
         Option(metavar="FILE", help="The CSV file to write; standard output if not given."),
     ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        Option("-p", "--param", metavar="KEY=FILE", help="A further input, such as coordinates."),
+    ] = None,
     force: Force = False,
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Score new samples with a saved model: their factors times the components' weights."""
-    from seqfactor.io.writing import check_free_file, staged, write_array
+    """Score new samples with a saved model, or predict their response."""
+    from seqfactor.io.writing import check_free_file, write_to
 
     if out is not None:
         check_free_file(out, force)
-    scores = seqfactor.load(model).transform(seqfactor.read(data, **reading))
-    if out is None:
-        write_array(scores, sys.stdout)
-        return
-    with staged(out.parent, [out.name]) as scratch:
-        write_array(scores, scratch / out.name)
-    print(f"Scores of {len(scores):,} samples: {out}")
+    fitted = seqfactor.load(model)
+    method = fitted.transform if hasattr(fitted, "transform") else fitted.predict
+    scores = method(
+        seqfactor.read(data, **reading), **settings_for(fitted, parameters or [], method)[1]
+    )
+    write_to(out, scores)
+    if out is not None:
+        print(f"Scores of {len(scores):,} samples: {out}")

@@ -169,6 +169,14 @@ def unwrap(X: Any) -> tuple[Any, Labels]:
     return values, Labels.bare(values.shape)
 
 
+def descriptions(X: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What AnnData says of its rows and columns, with its spatial coordinates as x and y."""
+    rows = X.obs
+    if "spatial" in X.obsm and not {"x", "y"} & set(rows):
+        rows = rows.assign(**dict(zip("xy", np.asarray(X.obsm["spatial"]).T)))
+    return rows, X.var
+
+
 def _table_labels(
     rows: pd.Index, columns: pd.Index, defaults: tuple[str, str] = ("row", "column")
 ) -> Labels:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import kl_div
 
 from seqfactor.core.errors import InputError
 from seqfactor.core.factor_model import FactorModel
@@ -17,10 +18,12 @@ from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.scores import core_consistency, degeneracy_score
 from seqfactor.diagnostics.stability import (
     STABLE,
+    misfit,
     refit_without,
     restart_stability,
     split_half_stability,
 )
+from seqfactor.numerics.divergence import BETAS, SURPRISE
 from seqfactor.numerics.holdout import Folds, make_folds
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.numerics.svd import rough_basis
@@ -95,6 +98,10 @@ def select_rank(
         )
     if getattr(estimator, "fixed", None):
         raise InputError("Fixed axes have a fixed rank. Give select_rank a model without fixed=.")
+    if not estimator.takes_gaps:
+        raise InputError(
+            f"{type(estimator).__name__} cannot hold cells out. Choose with PCA or NMF."
+        )
     values, labels = numeric(X)
     unit = check_finite(values, labels) or 1.0
     candidates = _candidates(ranks, values.shape)
@@ -159,6 +166,10 @@ class _Trial:
 
     def __post_init__(self) -> None:
         self.X, scaled = self.labels.attach(self.values), self.values / np.float64(self.unit)
+        self.beta, self.mean = (
+            BETAS[getattr(self.estimator, "loss", "frobenius")],
+            np.nanmean(scaled),
+        )
         self.variation = np.nanvar(scaled) / (np.nanmean(scaled**2) or 1.0)
 
     def run(
@@ -195,6 +206,7 @@ class _Trial:
         consistency = core_consistency(best, self.X) if tensor else np.nan
         # Scatter and other faint artefacts are reproducible, but do not have CP's structure.
         faint = before - best.error_**2 < min(_FAINT * self.variation, before / 2)
+        faint &= self.beta == 2
         spurious = tensor and (degeneracy < -0.85 or (faint and not consistency >= 90))
         self.rows[rank] = {
             "error": best.error_,
@@ -207,11 +219,11 @@ class _Trial:
         return self.rows[rank]
 
     def _losses(self, rank: int, folds: Folds, previous: list[Any], shrinkage: float) -> Array:
-        """Each held-out piece's share of the relative squared error.
+        """Each held-out piece's share of the relative loss.
 
         A fold is fitted afresh and from its ``previous`` rank's fit, which is then replaced.
         """
-        residuals = np.full(self.values.shape, np.nan)
+        losses = np.full(self.values.shape, np.nan)
         for fold, last in enumerate(previous):
             hidden, changes = folds.fold == fold, {"n_components": rank, "shrinkage": shrinkage}
             starts = ["svd", last] if last and self.estimator.identifiable else ["svd"]
@@ -219,18 +231,20 @@ class _Trial:
                 refit_without(self.estimator, self.X, hidden, self.rng, init=init, **changes)
                 for init in starts
             ]
-            previous[fold] = best = min(
-                filter(None, fits), key=lambda fit: fit.error_, default=None
-            )
+            previous[fold] = best = min(filter(None, fits), key=misfit, default=None)
             predicted = np.asarray(best.reconstruct()) if best else 0.0
-            np.copyto(residuals, (self.values - predicted) / self.unit, where=hidden)
-        held = ~np.isnan(residuals)
+            np.copyto(losses, self._cell_losses(predicted / np.float64(self.unit)), where=hidden)
+        held = ~np.isnan(losses)
         pieces = np.broadcast_to(folds.piece, held.shape)[held]
-        total = np.sum((self.values[held] / self.unit) ** 2) or 1.0
-        return (
-            np.bincount(pieces, residuals[held] ** 2, 1)[np.bincount(pieces, minlength=1) > 0]
-            / total
-        )
+        total = self._cell_losses(0.0 if self.beta == 2 else self.mean)[held].sum() or 1.0
+        return np.bincount(pieces, losses[held], 1)[np.bincount(pieces, minlength=1) > 0] / total
+
+    def _cell_losses(self, predicted: Any) -> Array:
+        values = self.values / np.float64(self.unit)
+        if self.beta == 2:
+            return (values - predicted) ** 2
+        predicted = predicted + SURPRISE * self.mean
+        return kl_div(values, predicted) if self.beta else kl_div(1.0, values / predicted)
 
 
 def _standard_error(losses: Array) -> float:

@@ -17,14 +17,19 @@ STABLE = 0.9
 N_STARTS = 6
 
 
-def refit(estimator: Any, X: Any, rng: np.random.Generator, **changes: Any) -> Any:
-    """Fit a copy with a new seed and with those of ``changes`` that it has, without warnings."""
+def refit(
+    estimator: Any, X: Any, rng: np.random.Generator, given: Any = None, **changes: Any
+) -> Any:
+    """Fit a copy with a new seed and with those of ``changes`` that it has, without warnings.
+
+    ``given`` holds further arguments of ``fit``.
+    """
     own = estimator.get_params(deep=False)
     changes = {"random_state": int(rng.integers(2**31)), "n_init": 1, **changes}
     copy = clone(estimator).set_params(**{k: v for k, v in changes.items() if k in own})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SeqfactorWarning)
-        return copy.fit(X)
+        return copy.fit(X, **given or {})
 
 
 def refit_without(
@@ -42,6 +47,14 @@ def refit_without(
         return None
 
 
+def misfit(model: Any) -> float:
+    """The relative error, or what stands for it in a fit that lowers something else."""
+    plain = getattr(model, "loss", "frobenius") == "frobenius" and not getattr(
+        model, "penalties_", 0
+    )
+    return model.error_ if plain else model.history_[-1]
+
+
 def restart_stability(
     estimator: Any, X: Any, rng: np.random.Generator, **changes: Any
 ) -> tuple[Any, Array]:
@@ -51,16 +64,29 @@ def restart_stability(
     if len(fits) == 1:
         return fits[0], np.ones(fits[0].n_components_)
     # The first start depends least on the seed, so it wins ties.
-    best, second, *rest = sorted(fits, key=lambda fit: fit.error_ * (1 - 1e-5 * (fit is fits[0])))
+    best, second, *rest = sorted(fits, key=lambda fit: misfit(fit) * (1 - 1e-5 * (fit is fits[0])))
     # A fit that is a whole component worse has lost its way, and is no rival.
-    limit = best.error_**2 + component_shares(best).min() / 2
-    rivals = [second, *(fit for fit in rest if fit.error_**2 <= limit)]
+    limit = misfit(best) ** 2 + component_shares(best).min() / 2
+    rivals = [second, *(fit for fit in rest if misfit(fit) ** 2 <= limit)]
     ours = [factor.T for factor in best.factors_]
     return best, np.median([_matches(ours, rival) for rival in rivals], axis=0)
 
 
 def _matches(factors: list[Array], other: Any) -> Array:
     return best_matches(np.abs(congruence(factors, [factor.T for factor in other.factors_])))
+
+
+def spatial_stability(model: Any, X: Any, places: Any, rng: np.random.Generator) -> Array:
+    """How well each component's loadings come back from the worse half of the places."""
+    axis, ours, scores = model.sample_axis_, model.components_, []
+    for half in np.array_split(rng.permutation(len(places)), 2):
+        part, rank = X.isel({X.dims[axis]: half}), min(len(ours), len(half))
+        fit = refit(model, part, rng, {"coordinates": places.iloc[half]}, n_components=rank)
+        cosines = np.abs(ours @ fit.components_.T)
+        scores.append(
+            best_matches(cosines) if model.identifiable else np.linalg.norm(cosines, axis=1)
+        )
+    return np.minimum(*scores).clip(0, 1)
 
 
 def split_half_stability(model: Any, X: Any, rng: np.random.Generator) -> Array:
@@ -86,7 +112,7 @@ def split_half_stability(model: Any, X: Any, rng: np.random.Generator) -> Array:
         # One more component, if there is room, lets the last swap places with a near equal.
         spare = 2 * model.n_components_ + 2 < min(part.shape)
         rank = min(model.n_components_ + spare, *part.shape)
-        axes = {"order": None, "sample_axis": model.sample_axis_}
+        axes = {"order": None, "sample_axis": model.sample_axis_, "smooth": None, "penalties": None}
         fit = refit_without(model, part, np.array(False), rng, n_components=rank, **axes)
         span = fit.factors_[1 - long] if fit else np.zeros((values.shape[1 - long], 1))
         scores.append(np.linalg.norm(span.T @ model.factors_[1 - long], axis=0).clip(0, 1))

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from seqfactor.core.errors import InputError, listing, require_memory
-from seqfactor.core.labels import strip
+from seqfactor.core.labels import descriptions, strip
 from seqfactor.io.options import Options
 
 
@@ -135,7 +135,7 @@ def _h5ad(path: Path, options: Options) -> xr.DataArray:
         data.X = _choose(data.layers, options)
     values, labels = strip(data)
     array = labels.to_xarray(values)
-    for axis, frame in zip(labels.names, (data.obs, data.var)):
+    for axis, frame in zip(labels.names, descriptions(data)):
         array = array.assign_coords(
             {
                 name: (axis, column.to_numpy())

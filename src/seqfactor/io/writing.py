@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,6 +96,17 @@ def _guarded(index: pd.Index) -> pd.Index:
 def write_table(table: pd.DataFrame, path: Any) -> None:
     """Write a table of numbers, with its labels, as CSV."""
     table.set_axis(_guarded(table.index)).set_axis(_guarded(table.columns), axis=1).to_csv(path)
+
+
+def write_to(path: Path | None, result: Any) -> None:
+    """Write a labelled array or a table as CSV, whole or not at all; with no path, print it."""
+    write = write_array if hasattr(result, "dims") else write_table
+    result = result.to_frame() if isinstance(result, pd.Series) else result
+    if path is None:
+        write(result, sys.stdout)
+        return
+    with staged(path.parent, [path.name]) as scratch:
+        write(result, scratch / path.name)
 
 
 def write_array(array: Any, path: Any) -> None:

@@ -27,6 +27,7 @@ from seqfactor.numerics.products import Array, Factors, contract_others, khatri_
 from seqfactor.numerics.sparse import SparseData, stacked
 
 BETAS = {"frobenius": 2, "kl": 1, "is": 0}
+SURPRISE = 0.01  # of the mean: the least that a model is taken to predict for a held-out cell
 _CHUNK = 128
 
 

@@ -6,7 +6,16 @@ from matplotlib.figure import Figure
 from seqfactor.diagnostics.oscillation.table import Oscillations
 from seqfactor.diagnostics.stability import STABLE
 from seqfactor.numerics.products import Array, unfold
-from seqfactor.report.panels import BLUE, GREY, ORANGE, draw_bars, draw_curve, log_scale, short
+from seqfactor.report.panels import (
+    BLUE,
+    GREY,
+    ORANGE,
+    draw_bars,
+    draw_curve,
+    draw_map,
+    log_scale,
+    short,
+)
 from seqfactor.report.result import Result
 
 WIDTH = 10.0  # inches
@@ -85,7 +94,10 @@ def residual_figure(result: Result) -> Figure:
     first.set_title("Data minus model: number of cells")
     for axis, ax in enumerate(others):
         errors, labels = _slice_errors(residuals, axis), result.model.labels_.index(axis)
-        if order is not None and axis == order.axis:
+        if result.places is not None and result.places.index.name == labels.name:
+            draw_map(ax, result.places.to_numpy(), np.nan_to_num(errors))
+            ax.set_title(f"Typical residual by {short(labels.name)}")
+        elif order is not None and axis == order.axis:
             draw_curve(ax, order.positions, errors)
             ax.set_ylim(bottom=0)
             ax.set_title(f"Typical residual along {short(order.name)}")

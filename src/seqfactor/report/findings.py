@@ -102,7 +102,7 @@ def _data_cautions(result: "Result") -> Iterator[str]:
     dominant = []
     for axis, name in enumerate(result.data.dims):
         rows, labels = unfold(values, axis), model.labels_.index(axis)
-        if axis == model.order_:
+        if axis == model.order_ or axis in model._bridged_axes():
             continue
         if (empty := np.isnan(rows).all(axis=1)).any():
             yield f"Nothing is observed for {name} {_and(labels[empty][:5])}: ignore the loadings."
@@ -110,6 +110,8 @@ def _data_cautions(result: "Result") -> Iterator[str]:
         top = np.argsort(-energy)[: max(1, min(3, len(energy) // 10))]
         if len(energy) >= 6:
             dominant.append((energy[top].sum() / energy.sum(), str(name), _and(labels[top])))
+    if result.loss != "frobenius":  # large values do not dominate these
+        return
     if dominant and max(dominant)[0] > 0.6:
         share, name, leaders = max(dominant)
         yield (

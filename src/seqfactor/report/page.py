@@ -37,7 +37,7 @@ def _highlights(result: Result, k: int) -> list[tuple[Any, str]]:
         top = np.argsort(-values, kind="stable")[:3]
         if (ordered and coordinates(labels, None) is not None) or panels.is_curve(table):
             found.append((name, f"strongest at {label_text(labels[top[0]])}"))
-        elif len(table) > 1:
+        elif len(table) > 1 and (result.places is None or result.places.index.name != name):
             leading = [label_text(labels[i]) for i in top if values[i] >= 0.3 * values[top[0]]]
             found.append((name, "led by " + ", ".join(leading)))
     return found
@@ -55,7 +55,7 @@ def _component(result: Result, k: int) -> dict[str, Any]:
         rows = -(-count // columns)
         figure = Figure(figsize=(evidence.WIDTH, 2.3 * rows), layout="constrained")
         axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-        panels.draw_component(axes, result.model, k, result.order, result.colours)
+        panels.draw_component(axes, result, k)
         row |= {"figure": _svg(figure), "highlights": _highlights(result, k)}
     return row
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
 from typing import Any
@@ -17,9 +18,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from seqfactor.core.errors import InputError
 from seqfactor.core.factor_model import FactorModel
 from seqfactor.core.ordering import IDENTIFIER_NAME, as_dates, coordinates, is_geometric
+from seqfactor.core.space import points_for
 from seqfactor.numerics.products import Array
 from seqfactor.report.findings import label_text
-from seqfactor.report.result import Order
+from seqfactor.report.result import Order, Result
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6600f", "#8a8f98"
 _GROUPS = [BLUE, ORANGE, "#009e73", "#cc79a7", "#e6b800", "#56b4e9", "#5e3c99", "#333333"]
@@ -75,6 +77,7 @@ def draw_curve(
     values: Array,
     colours: pd.Series | None = None,
     as_listed: bool = False,
+    band: Array | None = None,
 ) -> None:
     """Values along an ordered axis, placed by what its labels stand for, or else as listed."""
     found, dates = (None, None) if as_listed else (coordinates(labels, None), as_dates(labels))
@@ -83,6 +86,10 @@ def draw_curve(
     x, values = (x if dates is None else dates.to_numpy())[ranking], values[ranking]
     marker = "o" if len(x) <= 30 and colours is None else ""
     ax.plot(x, values, color=BLUE if colours is None else "#c9ccd1", lw=1.3, marker=marker, ms=3)
+    if band is not None:
+        ax.fill_between(
+            x, *band[:, ranking], color=BLUE, alpha=0.18, lw=0, rasterized=len(x) > 2000
+        )
     if colours is not None:
         _scatter(ax, x, values, colours.iloc[ranking], legend=True)
     if found is None:
@@ -132,12 +139,29 @@ def draw_groups(ax: Axes, values: Array, colours: pd.Series) -> None:
     ax.invert_yaxis()
 
 
-def draw_bars(ax: Axes, labels: pd.Index, values: Array) -> None:
+def draw_map(ax: Axes, places: Array, values: Array) -> None:
+    """Each place's value as a colour: from white if none is negative, and else about it."""
+    points, reach = places[:, :2], np.quantile(np.abs(values), 0.99) or 1.0
+    look: Any = (
+        {"cmap": "RdBu_r", "vmin": -reach} if values.min() < 0 else {"cmap": "magma_r", "vmin": 0}
+    )
+    size = np.clip(9000 / len(points), 0.3, 60)
+    dots = ax.scatter(
+        *points.T, c=values, s=size, lw=0, vmax=reach, rasterized=len(points) > 500, **look
+    )
+    ax.set(aspect="equal", xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+    ax.figure.colorbar(dots, shrink=0.8, aspect=25)
+
+
+def draw_bars(ax: Axes, labels: pd.Index, values: Array, band: Array | None = None) -> None:
     """Every value if there are few, else the largest."""
     shown = np.arange(len(values))
     if len(values) > _BARS:
         shown = np.argsort(-np.abs(values), kind="stable")[:10]
     ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, ORANGE, BLUE))
+    if band is not None:
+        ax.hlines(range(len(shown)), *band[:, shown], color="black", lw=0.9)
     ax.set_yticks(range(len(shown)), [short(label) for label in labels[shown]])
     ax.tick_params(axis="y", length=0)
     ax.invert_yaxis()
@@ -153,31 +177,53 @@ def is_curve(table: pd.DataFrame) -> bool:
     return bool(np.sum(np.diff(values, axis=0) ** 2) < np.sum((values - values.mean(axis=0)) ** 2))
 
 
-def draw_component(
-    axes: Sequence[Axes], model: Any, k: int, order: Order | None, colours: pd.Series | None
-) -> None:
+@dataclass(frozen=True)
+class Scene:
+    """A model, and what else its components are drawn with. An analysis has these too."""
+
+    model: Any
+    order: Order | None = None
+    colours: pd.Series | None = None
+    places: pd.DataFrame | None = None
+    intervals: dict[Any, pd.DataFrame] | None = None
+
+
+def draw_component(axes: Sequence[Axes], scene: Scene | Result, k: int) -> None:
     """One component: a panel for each axis that has more than one label."""
+    model, order, colours, places = scene.model, scene.order, scene.colours, scene.places
     tables = [(d, t) for d, t in enumerate(model.factor_tables().values()) if len(t) > 1]
     tables.sort(key=lambda pair: order is None or pair[0] != order.axis)
     for ax, (axis, table) in zip(axes, tables):
-        title, values = table.index.name, table.iloc[:, k].to_numpy()
+        if k >= table.shape[1]:  # the axes of a Tucker model differ in rank
+            ax.set_axis_off()
+            continue
+        title, values, band = model.labels_.names[axis], table.iloc[:, k].to_numpy(), None
+        if scene.intervals is not None:
+            band = scene.intervals[title].iloc[:, k :: table.shape[1]].to_numpy().T
         own = colours if colours is not None and colours.index.name == title else None
-        if order is not None and axis == order.axis:
+        if places is not None and places.index.name == title:
+            draw_map(ax, places.to_numpy(), values)
+        elif order is not None and axis == order.axis:
             title = order.name
             numbered = isinstance(order.positions, pd.RangeIndex) and not order.positions.equals(
                 table.index
             )
             # A step with nothing observed has a factor of zero, which is not a measurement.
-            values = np.where(order.empty, np.nan, values)
-            draw_curve(ax, table.index if numbered else order.positions, values, own, numbered)
+            if axis not in model._bridged_axes():
+                values, band = (
+                    p if p is None else np.where(order.empty, np.nan, p) for p in (values, band)
+                )
+            draw_curve(
+                ax, table.index if numbered else order.positions, values, own, numbered, band
+            )
         elif own is not None:
             title = f"{title}, by {own.name}"
             draw_groups(ax, values, own)
         elif is_curve(table):
-            draw_curve(ax, table.index, values)
+            draw_curve(ax, table.index, values, band=band)
         else:
             title = f"{short(title)}: top 10 of {len(table):,}" if len(table) > _BARS else title
-            draw_bars(ax, table.index, values)
+            draw_bars(ax, table.index, values, band)
         ax.set_title(" ".join(str(title).split())[:45])
 
 
@@ -197,11 +243,33 @@ class NotebookFigure(Figure):
         return buffer.getvalue()
 
 
+def _scene(model: Any) -> Scene:
+    if not isinstance(model, FactorModel):
+        raise InputError(
+            f"plot takes a fitted seqfactor model with factors, not {type(model).__name__}."
+        )
+    model._check_fitted()
+    labels, order, places = model.labels_, None, None
+    if (axis := model.order_) is not None:
+        index = labels.index(axis)
+        # order=0 is only a default: names along that axis are still names.
+        if axis != 0 or model.order != 0 or coordinates(index, None) is not None:
+            order = Order(axis, labels.names[axis], index)
+    found = {model.sample_axis_: getattr(model, "points_", None)}
+    for axis, penalties in getattr(model, "penalties_", {}).items():
+        for given in (getattr(penalty, "coordinates", None) for penalty in penalties):
+            found |= {} if given is None else {axis: points_for(given, labels, axis)}
+    for axis, points in found.items():
+        if points is not None and points.shape[1] > 1:
+            places = pd.DataFrame(points).rename_axis(labels.names[axis])
+    return Scene(model, order, places=places)
+
+
 def plot(model: Any, n_components: int = 10) -> Figure:
     """Draw a fitted model: a row for each component, and a panel for each axis.
 
-    The ordered axis, and any other along which the factors run smoothly, is a curve. Other axes
-    show their largest loadings by label.
+    The ordered axis, and any other along which the factors run smoothly, is a curve. An axis with
+    coordinates is a map. Others show their largest loadings by label.
 
     Parameters
     ----------
@@ -213,22 +281,12 @@ def plot(model: Any, n_components: int = 10) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    order, colours = None, None
-    if isinstance(getattr(model, "model", None), FactorModel):
-        model, order, colours = model.model, model.order, model.colours
-    elif not isinstance(model, FactorModel):
-        raise InputError(f"plot takes a fitted seqfactor model, not {type(model).__name__}.")
-    else:
-        model._check_fitted()
-        if (axis := model.order_) is not None:
-            index = model.labels_.index(axis)
-            # order=0 is only a default: names along that axis are still names.
-            if axis != 0 or model.order != 0 or coordinates(index, None) is not None:
-                order = Order(axis, model.labels_.names[axis], index)
-    rows, columns = min(n_components, model.n_components_), count_panels(model)
+    scene = model if isinstance(model, Result) else _scene(model)
+    widest = max(factor.shape[1] for factor in scene.model.factors_)
+    rows, columns = min(n_components, widest), count_panels(scene.model)
     with style():
         figure = NotebookFigure(figsize=(3.2 * columns + 0.5, 2.2 * rows), layout="constrained")
         for k, axes in enumerate(figure.subplots(rows, columns, squeeze=False)):
-            draw_component(axes, model, k, order, colours)
+            draw_component(axes, scene, k)
             axes[0].set_ylabel(f"Component {k + 1}", fontweight="bold")
     return figure

@@ -42,11 +42,17 @@ class Result:
     oscillations: Oscillations | None
     rank_table: pd.DataFrame | None
     colours: pd.Series | None
+    places: pd.DataFrame | None  # the coordinates of one axis, which names the index
+    intervals: dict[Any, pd.DataFrame] | None
     choices: dict[str, str]
 
     @property
     def rank(self) -> int:
         return len(self.components)
+
+    @property
+    def loss(self) -> str:
+        return getattr(self.model, "loss", "frobenius")
 
     @property
     def explained(self) -> float:
@@ -67,6 +73,7 @@ class Result:
             "order": None if self.order is None else str(self.order.name),
             "missing": float(np.isnan(self.data.values).mean()),
             "model": type(self.model).__name__,
+            "loss": self.loss,
             "rank": self.rank,
             "explained": self.explained,
             "components": table.to_dict("records"),

@@ -1,6 +1,6 @@
 """`analyze`: from data to components that have been checked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,31 +10,27 @@ import pandas as pd
 import xarray as xr
 
 from seqfactor.core.errors import InputError, counted, listing
-from seqfactor.core.labels import Labels, component_names, strip
+from seqfactor.core.labels import descriptions, strip
 from seqfactor.core.parameters import POSITIVE_INT, Seed, generator
 from seqfactor.core.preparation import prepare
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import check_finite, numeric
+from seqfactor.diagnostics.bootstrap import RESAMPLES, factor_intervals
 from seqfactor.diagnostics.oscillation.grid import bridge_gaps
-from seqfactor.diagnostics.oscillation.table import Oscillations, examine
-from seqfactor.diagnostics.rank import select_rank
-from seqfactor.diagnostics.scores import component_shares
 from seqfactor.diagnostics.stability import (
     N_STARTS,
-    STABLE,
     refit,
-    restart_stability,
-    split_half_stability,
 )
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.result import Order
 from seqfactor.workflows import choices as choose
+from seqfactor.workflows import modelling
+from seqfactor.workflows.fitting import choose_and_fit, fit_in_space
 from seqfactor.workflows.metadata import attributes, join, most_telling
 from seqfactor.workflows.output import Analysis, check_output
-
-_HIGHEST_RANK = 10
+from seqfactor.workflows.places import locate
 
 
 def analyze(
@@ -43,6 +39,10 @@ def analyze(
     rank: int | None = None,
     *,
     model: str = "auto",
+    loss: str = "auto",
+    smooth: bool | float | str | None = None,
+    coordinates: Any = None,
+    bootstrap: int | None = None,
     log: bool = False,
     clr: bool | int | str | None = None,
     center: bool | int | str | None = None,
@@ -65,8 +65,17 @@ def analyze(
         neighbours are most alike, else none.
     rank : int, optional
         The number of components. By default `select_rank` chooses it.
-    model : {"auto", "pca", "nmf", "cp"}, default="auto"
+    model : {"auto", "pca", "nmf", "cp", "spatialpca", "spatialnmf"}, default="auto"
         "auto" is PCA or NMF for a table and CP for a tensor, non-negative when the data are.
+    loss : {"auto", "frobenius", "kl", "is"}, default="auto"
+        "auto" is "kl" for counts, which are whole numbers with zeros, and else the squared error.
+    smooth : True or float, optional
+        Smooth the factors along the ordered axis and in space. True chooses the strength.
+    coordinates : names, table or path, optional
+        Where the samples lie, for maps and smoothing. By default, metadata called x and y.
+    bootstrap : int, optional
+        The resamples behind the factors' 90% intervals; 0 for none. By default 30, or none for
+        over two million cells.
     log : bool, default=False
         Take logarithms, after adding a pseudocount if there are zeros.
     clr, center, scale : axis or True, optional
@@ -95,11 +104,15 @@ def analyze(
     """
     settings = {"order": order, "rank": rank, "model": model, "log": log, "clr": clr}
     settings |= {"center": center, "scale": scale, "metadata": metadata, "color": color}
+    settings |= {"loss": loss, "smooth": smooth, "coordinates": coordinates, "bootstrap": bootstrap}
     command = _python_call(X, settings | {"random_state": random_state} | reading)
     if out is not None:
-        check_output(out, force, [X, metadata, reading.get("mask")])
+        check_output(out, force, [X, metadata, coordinates, reading.get("mask")])
     if rank is not None:
         POSITIVE_INT.check("rank", rank)
+    if bootstrap:
+        RESAMPLES.check("bootstrap", bootstrap)
+    kind = modelling.model_name(model)
     if reading and not isinstance(X, str | PathLike):
         raise InputError(f"{listing(reading)} is not an option of analyze, unless it reads a file.")
     rng = generator(random_state)
@@ -108,6 +121,11 @@ def analyze(
     spelling = Options(**{key: reading[key] for key in ("dates", "encoding") if key in reading})
     if metadata is not None:
         data, choices["Metadata"] = join(data, metadata, spelling)
+    data, places = locate(data, coordinates, spelling)
+    if kind in modelling.SPATIAL and (places is None or data.ndim > 2 or smooth):
+        raise InputError(
+            f"--model {model} takes a table with --coordinates, and smooths by itself."
+        )
     if color is not None and color not in attributes(data):
         raise InputError(
             f"There is no metadata column {color!r}, only {listing(attributes(data), 15)}. "
@@ -118,26 +136,63 @@ def analyze(
     raw, labels = strip(data)
     axis = None if ordered is None else ordered.axis
     samples = axis if axis is not None and raw.ndim == 2 else 0
+    if places is not None:
+        spatial = labels.axis(places.index.name)
+        places = (
+            places
+            if places.index.equals(labels.index(spatial))
+            else places.loc[labels.index(spatial)]
+        )
+        samples = (
+            spatial if raw.ndim == 2 and (axis is None or kind in modelling.SPATIAL) else samples
+        )
+        choices["Places"] = f"Each {places.index.name} is mapped by {listing(places.columns)}."
     steps = choose.choose_steps(labels, samples, log, clr, center, scale)
     values, steps, restore = prepare(raw, labels, steps, samples)
     choices["Preparation"] = choose.describe_steps(steps, labels, choose.asked(clr))
     _refuse_constant(values, samples)
     prepared = labels.attach(values)
-    estimator, choices["Model"] = choose.choose_model(
-        values, model, order=axis, sample_axis=samples
+    loss, why = modelling.choose_loss(values, loss, kind)
+    estimator, choices["Model"] = modelling.choose_model(
+        values, kind, loss, order=axis, sample_axis=samples
     )
+    choices["Loss"], intervals = why, None
 
     with Progress("Analysing"):
-        fit, curves, choices["Rank"] = _choose_and_fit(estimator, prepared, ordered, rank, rng)
+        if smooth:
+            plan = modelling.smoothing(smooth, labels, ordered, places)
+            size = rank or min(3, values.size // max(values.shape))
+            pilot = refit(estimator, prepared, rng, penalties=plan, n_components=size, max_iter=20)
+            estimator.set_params(penalties=pilot.penalties_)
+            choices["Smoothing"] = modelling.describe_smoothing(
+                pilot.penalties_, labels, pilot.cv_table_ is not None
+            )
+        fit, curves, choices["Rank"] = choose_and_fit(estimator, prepared, ordered, rank, rng)
+        if kind in modelling.SPATIAL:
+            fit = fit_in_space(fit.model, prepared, ordered, places, rng)
+        elif resamples := (
+            30 * (values.size <= 2e6 and min(values.shape) > 1) if bootstrap is None else bootstrap
+        ):
+            intervals = factor_intervals(fit.model, prepared, 0.9, resamples, rng)
+            choices["Intervals"] = (
+                f"Bands and whiskers are 90% intervals, from {resamples} resamples."
+            )
     choices["Stability"] = (
         f"The best of {N_STARTS} starts was kept. Stability is a component's match in the others."
         if fit.model.identifiable
         else "PCA has one answer. Stability is each component's match in fits to half of the table."
     )
+    if kind in modelling.SPATIAL:
+        choices["Stability"] = "Stability is each component's match in fits to half of the places."
+        choices["Rank"] += " The plain model, without the places, made this choice." * (
+            rank is None
+        )
     fitted = np.asarray(fit.model.reconstruct())
     completed = None
     if np.isnan(raw).any():
-        filled, choices["Gaps"] = _complete(raw, restore(fitted), ordered)
+        filled, choices["Gaps"] = _complete(
+            raw, restore(fitted), ordered, fit.model._bridged_axes()
+        )
         completed = data.copy(data=filled)
     if steps:
         fit.model.preparation_ = steps
@@ -159,6 +214,8 @@ def analyze(
         oscillations=fit.oscillations,
         rank_table=curves,
         colours=colours,
+        places=places,
+        intervals=intervals,
         choices=choices,
     )
     if out is not None:
@@ -171,7 +228,7 @@ def _python_call(X: Any, settings: dict[str, Any]) -> str:
         value = str(value) if isinstance(value, PathLike) else value
         return repr(value) if isinstance(value, str | int | float | list | tuple | None) else name
 
-    defaults = {"order": "auto", "model": "auto", "log": False}
+    defaults = {"order": "auto", "model": "auto", "loss": "auto", "log": False}
     given = [
         f"{k}={shown(v, k)}" for k, v in settings.items() if shown(v, k) != repr(defaults.get(k))
     ]
@@ -184,7 +241,7 @@ def _labelled(X: Any) -> xr.DataArray:
     check_finite(values, labels)
     names = tuple(map(str, labels.names))
     data = replace(labels, names=names).to_xarray(values)
-    described = dict(zip(names, (getattr(X, "obs", None), getattr(X, "var", None))))  # AnnData
+    described = dict(zip(names, descriptions(X) if hasattr(X, "obsm") else ()))
     for axis, index in zip(names, labels.indexes):
         frame = index.to_frame() if isinstance(index, pd.MultiIndex) else described.get(axis)
         for key, column in frame.items() if isinstance(frame, pd.DataFrame) else ():
@@ -209,86 +266,9 @@ def _refuse_constant(values: Array, samples: int) -> None:
         raise InputError("Every variable is constant, so there is no pattern to find.")
 
 
-@dataclass(frozen=True)
-class _Fit:
-    model: Any
-    stability: Array
-    oscillations: Oscillations | None
-
-    def components(self) -> pd.DataFrame:
-        shares = {"share": component_shares(self.model), "stability": self.stability}
-        shares["weight"] = self.model.weights_
-        table = pd.DataFrame(shares, component_names(self.model.n_components_))
-        if self.oscillations is None:
-            return table.assign(verdict=None, p_value=np.nan, period=np.nan)
-        return table.join(self.oscillations.table.drop(columns="share"))
-
-
-def _fit(
-    estimator: Any, data: xr.DataArray, order: Order | None, rank: int, rng: np.random.Generator
-) -> _Fit:
-    return _checked(*restart_stability(estimator, data, rng, n_components=rank), data, order, rng)
-
-
-def _checked(
-    model: Any, stability: Array, data: xr.DataArray, order: Order | None, rng: np.random.Generator
-) -> _Fit:
-    if not model.converged_:  # rank selection cuts slow fits short
-        model = refit(model, data, rng, init=model, max_iter=5000)
-    if not model.identifiable and min(data.shape) > 1:
-        stability = split_half_stability(model, data, rng)
-    if order is None:
-        return _Fit(model, stability, None)
-    # The test sees the positions that order the axis, which need not be its labels.
-    labels = Labels.bare(data.shape).along(order.axis, len(order.positions), order.positions)
-    names = tuple(order.name if axis == order.axis else f"_{axis}" for axis in range(data.ndim))
-    placed = replace(labels, names=names).to_xarray(data.values)
-    if isinstance(order.positions, pd.RangeIndex) and order.positions.name is None:
-        placed = data.values
-    return _Fit(
-        model,
-        stability,
-        examine(placed, 1, order.axis, 0.05, (model.weights_, model.factors_), 0),
-    )
-
-
-def _choose_and_fit(
-    estimator: Any,
-    data: xr.DataArray,
-    order: Order | None,
-    rank: int | None,
-    rng: np.random.Generator,
-) -> tuple[_Fit, pd.DataFrame | None, str]:
-    if rank is not None:
-        return _fit(estimator, data, order, rank, rng), None, f"{rank}, as asked."
-    highest = min(_HIGHEST_RANK, data.size // max(data.shape))
-    if highest < 3:
-        fit = _fit(estimator, data, order, 1, rng)
-        curves, reason = None, "1, because so few variables cannot support more."
-    else:
-        choice = select_rank(
-            estimator, data, range(1, highest + 1), estimator.order, rng, patience=3
-        )
-        fit = _checked(choice.model, choice.stability, data, order, rng)
-        curves, reason = choice.table, choice.reason
-
-    # Smooth noise can outweigh a rhythm and yet predict nothing, which stops the rank short.
-    if fit.oscillations is not None and fit.oscillations.missed:
-        for higher in range(fit.model.n_components_ + 1, highest + 1):
-            wider = _fit(estimator, data, order, higher, rng)
-            assert wider.oscillations is not None
-            carriers = (wider.oscillations.table["verdict"] == "oscillation").to_numpy()
-            sound = not estimator.identifiable or wider.stability[carriers].min(initial=1) >= STABLE
-            if sound and not wider.oscillations.missed:
-                return (
-                    wider,
-                    curves,
-                    f"{reason} It was raised to {higher} to take in a rhythm of the data.",
-                )
-    return fit, curves, reason
-
-
-def _complete(raw: Array, fitted: Array, order: Order | None) -> tuple[Array, str]:
+def _complete(
+    raw: Array, fitted: Array, order: Order | None, bridged: list[int]
+) -> tuple[Array, str]:
     """The data with the model's values in their gaps, except where it has nothing to go on."""
     gaps = np.isnan(raw)
     filled = np.where(gaps, fitted, raw)
@@ -296,7 +276,7 @@ def _complete(raw: Array, fitted: Array, order: Order | None) -> tuple[Array, st
     note += " completed.csv has the model's values for them."
     for axis in sorted(range(raw.ndim), key=lambda axis: order is None or axis != order.axis):
         empty = unfold(gaps, axis).all(axis=1)
-        if not empty.any():
+        if not empty.any() or axis in bridged:
             continue
         slices = np.moveaxis(filled, axis, 0)
         slices[empty] = np.nan

@@ -12,9 +12,6 @@ from seqfactor.core.ordering import IDENTIFIER_NAME, TIME_NAME, as_dates, coordi
 from seqfactor.core.preparation import Step
 from seqfactor.io.cells import to_labels, value_order
 from seqfactor.io.options import Options
-from seqfactor.methods.lowrank.cp import CP
-from seqfactor.methods.lowrank.nmf import NMF
-from seqfactor.methods.lowrank.pca import PCA
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.result import Order
 from seqfactor.workflows.metadata import attributes
@@ -167,25 +164,3 @@ def describe_steps(steps: list[Step], labels: Labels, clr: bool) -> str:
     if not words:
         return "None was asked for: the values are used as they are."
     return f"As asked: {'; '.join(words)}."
-
-
-def choose_model(values: Array, kind: str, **axes: Any) -> tuple[Any, str]:
-    """An unfitted estimator, and the reason for it."""
-    negative = np.nansum(np.minimum(values, 0.0) ** 2) / np.nansum(values.astype(float) ** 2)
-    if kind == "cp" or (kind == "auto" and values.ndim > 2):
-        why = f"the data have {values.ndim} axes" if kind == "auto" else "it was asked for"
-        if negative > 1e-3:
-            return CP(**axes), f"CP, because {why}; with free signs, as some values are negative."
-        signs = (
-            "no value is negative" if negative == 0 else "the negative values are only faint noise"
-        )
-        return CP(nonnegative=True, **axes), f"Non-negative CP, because {why} and {signs}."
-    if kind in ("pca", "nmf"):
-        return {"pca": PCA, "nmf": NMF}[kind](**axes), f"{kind.upper()}, as asked."
-    if kind != "auto":
-        raise InputError(f"model={kind!r} is not valid: give auto, pca, nmf or cp.")
-    if min(values.shape) == 1:
-        return PCA(**axes), "PCA of one series: its only component is the series, less its mean."
-    if negative == 0:
-        return NMF(**axes), "NMF, because the data are a table and no value is negative."
-    return PCA(**axes), "PCA, because the data are a table with negative values."

@@ -8,12 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from seqfactor.core.errors import InputError
 from seqfactor.io.models import save
 from seqfactor.io.writing import check_free, file_names, staged, write_array, write_table
 from seqfactor.report.result import Result
 
-OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "factors")
+OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "intervals.csv", "factors")
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +38,24 @@ class Analysis(Result):
             tables = self.model.factor_tables()
             for name, table in zip(file_names(tables), tables.values()):
                 write_table(table, folder / "factors" / f"{name}.csv")
+            if self.intervals is not None:
+                write_table(_long(tables, self.intervals), folder / "intervals.csv")
             if self.completed is not None:
                 write_array(self.completed, folder / "completed.csv")
         return Path(out) / "report.html"
+
+
+def _long(factors: dict[Any, pd.DataFrame], intervals: dict[Any, pd.DataFrame]) -> pd.DataFrame:
+    """A row for each axis, label and component, with the value and its bounds."""
+    parts = []
+    for name, table in factors.items():
+        keys = [[str(name)], table.index.to_flat_index().astype(str), table.columns]
+        columns = {"value": table, **{end: intervals[name][end] for end in ("lower", "upper")}}
+        index = pd.MultiIndex.from_product(keys, names=["axis", "label", "component"])
+        parts.append(
+            pd.DataFrame({k: part.to_numpy().ravel() for k, part in columns.items()}, index)
+        )
+    return pd.concat(parts)
 
 
 def _keep_users_files(old: Path, new: Path) -> None:

@@ -46,19 +46,19 @@ class Place:
     spread: float
 
     @cached_property
-    def _found(self) -> Array:
+    def found(self) -> Array:
         return arrangement(
             lambda: unfold(self.data.to_array(), self.axis), self.labels, self.axis
         ).values
 
     @cached_property
     def order(self) -> Array:
-        return np.argsort(self._found, kind="stable")
+        return np.argsort(self.found, kind="stable")
 
     @property
     def positions(self) -> Array:
         """Where the positions lie, in rising order."""
-        return self._found[self.order]
+        return self.found[self.order]
 
     @property
     def length(self) -> int:
@@ -71,10 +71,13 @@ class Penalty(ABC):
     strength: Any
     # Whether it acts on all components alike, and so has a meaning for their span.
     shared: ClassVar[bool] = False
-    # Whether it is tied to the positions that it was fitted with.
-    spatial: ClassVar[bool] = False
     # Whether it determines a position that has no data.
     bridges: ClassVar[bool] = True
+
+    @property
+    def spatial(self) -> bool:
+        """Whether it is tied to the positions that it was fitted with."""
+        return hasattr(self, "coordinates")
 
     def settle(self, place: Place) -> Self:
         """A copy with whatever was left to the data filled in, but for an "auto" strength."""
@@ -111,6 +114,8 @@ class Smooth(Penalty):
     period : float or True, optional
         Join the end of the axis to its start. Give the cycle's length, or True if the last
         position is one step before the first.
+    positions : array or Series, optional
+        Where the axis's positions lie, in the place of its labels.
     step : float, optional
         The distance that counts as one step. By default, the median spacing.
     logarithmic : bool, optional
@@ -125,21 +130,30 @@ class Smooth(Penalty):
         Any,
         Rule("a number above 0, True or None", lambda v: v in (None, True) or POSITIVE.accepts(v)),
     ] = None
+    positions: Any = None
     step: OptionalPositive = None
     logarithmic: Annotated[bool | None, one_of(None, True, False)] = None
 
     shared: ClassVar[bool] = True
 
+    @property
+    def spatial(self) -> bool:
+        return self.positions is not None
+
     def _positions(self, place: Place) -> Array:
-        if self.logarithmic and place.positions[0] <= 0:
+        """Where the positions lie, in the order of the axis as it is given."""
+        found = place.found
+        if self.positions is not None:
+            found = points_for(self.positions, place.labels, place.axis, "positions")[:, 0]
+        if self.logarithmic and found.min() <= 0:
             raise InputError("A logarithmic axis needs labels above 0. Set logarithmic=False.")
-        return np.log10(place.positions) if self.logarithmic else place.positions
+        return np.log10(found) if self.logarithmic else found
 
     def settle(self, place: Place) -> Self:
+        positions = np.sort(self._positions(place))
         if self.logarithmic is None:
             plain = self.period or self.cutoff_period or self.step
-            return self.with_(logarithmic=not plain and is_geometric(place.positions)).settle(place)
-        positions = self._positions(place)
+            return self.with_(logarithmic=not plain and is_geometric(positions)).settle(place)
         step, strength = self.step or usual_step(positions), self.strength
         if self.cutoff_period is not None:
             if self.cutoff_period < 2 * step:
@@ -153,6 +167,7 @@ class Smooth(Penalty):
     def add_to(self, prior: Prior, place: Place) -> None:
         assert self.step is not None
         steps, period = self._positions(place) / self.step, self.period and self.period / self.step
+        steps = prior.sorted(steps[None])[0]
         steps = steps % period if period else steps
         order = np.argsort(steps, kind="stable")
         matrix = operators.differences(steps[order], self.differences, period)
@@ -188,7 +203,6 @@ class Graph(Penalty):
     n_neighbors: PositiveInt = 6
 
     shared: ClassVar[bool] = True
-    spatial: ClassVar[bool] = True
 
     def add_to(self, prior: Prior, place: Place) -> None:
         if (self.coordinates is None) == (self.adjacency is None):
@@ -295,8 +309,6 @@ class SpatialAutoregressive(Learnt):
     coefficients: Any = None
     ridge: NonNegative = 0.0
 
-    spatial: ClassVar[bool] = True
-
     def add_to(self, prior: Prior, place: Place) -> None:
         points = points_for(self.coordinates, place.labels, place.axis)
         if points.shape[1] > 2:
@@ -397,9 +409,12 @@ def priors_of(chosen: Plan, places: list[Place]) -> list[Prior | None]:
     priors: list[Prior | None] = [None] * len(places)
     for axis, penalties in chosen.items():
         place = places[axis]
-        ordered = any(isinstance(p, Smooth | Autoregressive | Unimodal) for p in penalties)
+        ordered = any(not (p.spatial or isinstance(p, Sparse)) for p in penalties)
         shuffled = ordered and (np.diff(place.order) < 0).any()
-        priors[axis] = prior = Prior(place.length, place.order if shuffled else None)
+        order = place.order if shuffled else None
+        if not ordered and (given := [p for p in penalties if isinstance(p, Smooth)]):
+            order = np.argsort(given[0]._positions(place), kind="stable")
+        priors[axis] = prior = Prior(place.length, order)
         for penalty in penalties:
             penalty.add_to(prior, place)
     return priors

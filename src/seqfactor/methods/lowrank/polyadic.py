@@ -35,7 +35,7 @@ from seqfactor.methods.lowrank.tuning import tune
 from seqfactor.numerics import blocks
 from seqfactor.numerics.components import degeneracy, fix_signs, is_redundant, normalise
 from seqfactor.numerics.data import Data, MaskedData, StoredData
-from seqfactor.numerics.divergence import BETAS, Divergence, divergence_of
+from seqfactor.numerics.divergence import BETAS, SURPRISE, Divergence, divergence_of
 from seqfactor.numerics.penalties import Regulariser
 from seqfactor.numerics.products import Array, Factors
 
@@ -115,7 +115,12 @@ class Polyadic(Penalised):
             state = (
                 brief.run(method, start) if start else self._run(kept, method, brief, labels, unit)
             ).state
-            return state, self._under_loss(hidden, unit).residual(state)
+            judged = state
+            if self.loss != "frobenius":  # one count where none is predicted must not decide
+                floor = [np.ones((1, length)) for length in data.shape]
+                floor[0] *= SURPRISE * self.level_ / unit
+                judged = [np.vstack(pair) for pair in zip(state, floor)]
+            return state, self._under_loss(hidden, unit).residual(judged)
 
         plan, self.cv_table_ = tune(plan, places, trial, rng)
         method = self._method(data, unit, plan, places, held, rng)

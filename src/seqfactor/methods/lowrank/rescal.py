@@ -97,7 +97,7 @@ class RESCAL(Multilinear):
             raise InputError(f"n_components={rank} is more than the {n} entities. Ask for fewer.")
         what = f"Axis {labels.names[subject]!r}"
         matched = rows_for(labels.indexes[subject], n, labels, target, what)
-        ridges = self.ridge / unit**2, self.relation_ridge
+        ridges = self.ridge / unit / unit, self.relation_ridge
         slices = _Slices((self.sample_axis_, subject, target), matched, *ridges)
         complete = DenseData(mean_filled(data)) if isinstance(data, MaskedData) else data
         start = [slices.start(complete, rank, generator(self.random_state))]

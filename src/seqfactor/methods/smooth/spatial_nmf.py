@@ -93,6 +93,7 @@ class SpatialNMF(Spatial, FactorModel):
     tol: NonNegative = 5e-5
     random_state: Seed = None
 
+    loss: ClassVar[str] = "kl"
     tables_only: ClassVar[bool] = True
     takes_gaps: ClassVar[bool] = False
     keeps_storage: ClassVar[bool] = True

@@ -17,7 +17,7 @@ from seqfactor.methods.lowrank.centred import Centred
 from seqfactor.methods.smooth.spatial import Spatial
 from seqfactor.numerics import bandwidths
 from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.data import CompleteData, DenseData, StoredData
+from seqfactor.numerics.data import CentredData, CompleteData, DenseData, StoredData
 from seqfactor.numerics.gram import gaussian, landmarks, whitener
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.svd import leading_eigenpairs
@@ -57,6 +57,8 @@ class SpatialPCA(Spatial, Centred):
         W', such that ``X = mean_ + scale_ * (scores @ components_)``. The effects of
         covariates are no part of this, or of ``reconstruct``.
     tau_, bandwidth_, noise_variance_
+    explained_variance_ratio_ : array of shape (n_components,)
+        The share of the variance that is explained, split as the squared ``weights_`` are.
     factors_, weights_, error_
         As for `CP`.
 
@@ -111,7 +113,8 @@ class SpatialPCA(Spatial, Centred):
         )
 
     def _fit(self, data: StoredData, labels: Labels, unit: float, **given: Any) -> None:
-        rows, points = self._rows_first(data), self._place(given["coordinates"], labels)
+        rows: Any = self._rows_first(data)
+        points = self._place(given["coordinates"], labels)
         self._measure(rows, unit, self.standardize)
         if not self.standardize:
             self.scale_ *= unit  # 1, unless squares of the values would overflow
@@ -130,6 +133,16 @@ class SpatialPCA(Spatial, Centred):
         scores = self._scores_at(points)
         self.mean_ = self.mean_ - self.scale_ * (scores.mean(axis=1) @ (loadings * signs))
         self.dual_ = self.dual_[self._store_scores(scores, loadings * signs, rows, unit)]
+        rest = (
+            rows.minus(self.mean_ / unit).sum_squares
+            if isinstance(rows, DenseData)
+            else CentredData(rows).sum_squares
+        )
+        shares = (self.weights_ / self.weights_[0]) ** 2
+        self.explained_variance_ratio_ = (
+            shares / shares.sum() * (1 - self.error_**2 * rows.sum_squares / rest)
+        )
+        self.converged_ = True
 
     def _bandwidth(self, table: "_Table", points: Array, rank: int) -> float:
         if not isinstance(self.bandwidth, str):

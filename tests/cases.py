@@ -1,0 +1,122 @@
+"""A small problem for every registered estimator, and the promises that one cannot keep."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import xarray as xr
+from naive import planted, with_gaps
+from sklearn.base import clone
+
+import seqfactor as sf
+from seqfactor.core.factor_model import FactorModel
+
+ESTIMATORS = [entry.target for entry in sf.catalogue() if entry.is_estimator]
+TABLE, TENSOR = (30, 6), (12, 6, 5)
+
+# Why a model is excused from a promise.
+COUPLED = {"batch": "neighbouring samples inform each other"}
+SEQUENCE = COUPLED | {"shuffle": "the order of the samples is part of the model"}
+NOT_UNIQUE = {"shuffle": "the factors are not unique", "canonical": "the factors are not unique"}
+RANDOM = {"shuffle": "the random draws follow the rows"}
+RAW_UNITS = {"units": "its ridge, prior or values are in the data's units"}
+
+
+@dataclass
+class Case:
+    """``close`` is how near two routes to the same scores come, as a share of the largest."""
+
+    model: object
+    shape: tuple = TABLE
+    excused: dict = field(default_factory=dict)
+    close: float = 1e-8
+    error: float = 0.04
+    kind: str = "plain"
+
+
+CASES = {
+    "PCA": Case(sf.PCA(3)),
+    "NMF": Case(sf.NMF(3)),
+    "CP": Case(sf.CP(3), TENSOR),
+    "nonnegative CP": Case(sf.CP(3, nonnegative=True), TENSOR),
+    "count NMF": Case(sf.NMF(3, loss="kl"), close=1e-3, error=0.05),
+    "power CP": Case(sf.CP(3, loss="is"), TENSOR, close=5e-3, error=0.15),
+    "smooth CP": Case(sf.CP(3, smooth=1e-3), TENSOR, SEQUENCE),
+    "smooth PCA": Case(sf.PCA(3, smooth=1e-3), excused=SEQUENCE),
+    "sparse NMF": Case(sf.NMF(3, penalties={1: sf.Sparse(1e-3)})),
+    "Tucker": Case(sf.Tucker(3), TENSOR, close=2e-3),
+    "TensorTrain": Case(sf.TensorTrain(3), TENSOR, NOT_UNIQUE, close=0.02),
+    "TensorRing": Case(sf.TensorRing([1, 3, 3]), TENSOR, NOT_UNIQUE, close=0.01),
+    "RESCAL": Case(sf.RESCAL(3), (12, 6, 6), NOT_UNIQUE, close=0.01, kind="square"),
+    "MultipleNMF": Case(sf.MultipleNMF(3), close=1e-3, error=0.05),
+    "GroupNMF": Case(sf.GroupNMF(2, 1), excused=NOT_UNIQUE),
+    "ProbabilisticPCA": Case(sf.ProbabilisticPCA(3)),
+    "BayesianMF": Case(sf.BayesianMF(4), excused=RANDOM, error=0.1),
+    "BooleanMF": Case(sf.BooleanMF(3), TABLE, NOT_UNIQUE | RAW_UNITS, error=0.5, kind="binary"),
+    "DeepMF": Case(sf.DeepMF(3), excused=NOT_UNIQUE, close=0.02),
+    "TRMF": Case(sf.TRMF(3, strength=0.01, ridge=0.01), excused=SEQUENCE, error=0.06),
+    "SmoothCPCompletion": Case(sf.SmoothCPCompletion(smooth=1e-3), TENSOR, SEQUENCE, 0.05, 0.06),
+    "SpatialPCA": Case(sf.SpatialPCA(3, bandwidth=1e-3), excused=COUPLED, kind="spatial"),
+    "SpatialNMF": Case(
+        sf.SpatialNMF(3, length_scale=0.03), TABLE, COUPLED | RAW_UNITS, 0.05, 0.15, "counts"
+    ),
+    "TensorRegression": Case(sf.TensorRegression(2), TENSOR, RAW_UNITS, kind="response"),
+    "MultiresolutionRegression": Case(
+        sf.MultiresolutionRegression(2, spatial_axes=1), TENSOR, RAW_UNITS, kind="response"
+    ),
+    "TemporalSparseCCA": Case(sf.TemporalSparseCCA(2), kind="visits"),
+}
+
+
+def each(promise=None, factors=True, gaps=False):
+    """Parametrise by the cases that make a promise, and by whether they have gaps."""
+    pairs = [
+        (name, share)
+        for name, found in CASES.items()
+        if promise not in found.excused and (isinstance(found.model, FactorModel) or not factors)
+        for share in ([0.0, 0.15] if gaps and getattr(found.model, "takes_gaps", False) else [0.0])
+    ]
+    if gaps == "only":
+        return pytest.mark.parametrize("name", [name for name, share in pairs if share])
+    if gaps:
+        return pytest.mark.parametrize(("name", "gaps"), pairs)
+    return pytest.mark.parametrize("name", [name for name, _ in pairs])
+
+
+def case(name, gaps=0.0):
+    """A seeded model, its data, and the second argument of its ``fit``."""
+    found, rng = CASES[name], np.random.default_rng(1)
+    X, factors = planted(found.shape, 3, rng, noise=0.03, nonnegative=True)
+    y = None
+    match found.kind:
+        case "square":
+            X = np.abs(
+                factors[1] @ rng.random((12, 3, 3)) @ factors[1].T + 0.01 * rng.normal(size=X.shape)
+            )
+        case "binary":
+            X = 1.0 * ((factors[0] > 0.4) @ (factors[1] > 0.3).T)
+        case "spatial" | "counts":
+            X, y = np.round(300 * X) if found.kind == "counts" else X, rng.random((len(X), 2))
+        case "response":
+            y = 10 * X[:, 0].sum(axis=1)
+        case "visits":
+            y = X[:, None, :4] + 0.1 * rng.normal(size=(len(X), 3, 4))
+    model = clone(found.model)
+    if "random_state" in model.get_params():
+        model.set_params(random_state=0)
+    return model, with_gaps(X, gaps, rng), y
+
+
+def labelled(X):
+    names = ["sample", "gene", "cell"][: X.ndim]
+    stems = ["sample", "gene", "gene" if X.shape[-1] == X.shape[1] else "cell"]
+    coords = {
+        name: [f"{stem}{k}" for k in range(n)] for name, stem, n in zip(names, stems, X.shape)
+    }
+    array = xr.DataArray(X, coords, names)
+    return array.to_pandas() if X.ndim == 2 else array
+
+
+def output(model, X):
+    """What a fitted model makes of new data."""
+    return model.transform(X) if hasattr(model, "transform") else model.predict(X)
