@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from naive import outer_sum, planted, relative_error
-from test_spatial import matched, patches
+from scipy.special import kl_div
+from test_spatial import patches
 
 import seqfactor as sf
 
@@ -59,9 +60,8 @@ def test_smoothing_follows_the_metadata_that_orders_the_samples(model, rng):
 )
 def test_places_give_maps(settings, rng, tmp_path):
     _, points, maps = patches(rng, 14)
-    X = pd.DataFrame(
-        rng.poisson(maps @ rng.gamma(0.3, size=(4, 60))), [f"spot{k}" for k in range(196)]
-    )
+    rates = maps @ rng.gamma(0.3, size=(4, 60))
+    X = pd.DataFrame(rng.poisson(rates), [f"spot{k}" for k in range(196)])
     X.assign(east=points[:, 0], north=points[:, 1]).to_csv(tmp_path / "spots.csv")
     result = sf.analyze(
         tmp_path / "spots.csv",
@@ -75,8 +75,12 @@ def test_places_give_maps(settings, rng, tmp_path):
     assert result.data.shape == (196, 60)
     assert sf.plot(result).axes[0].get_aspect() == 1
     if "smooth" in settings:
-        scores = result.model.factor_tables()[result.places.index.name].loc[X.index]
-        assert matched(scores.to_numpy(), maps).min() > 0.95
+        fits = [
+            result.model.reconstruct().to_pandas().loc[X.index],
+            sf.NMF(4, loss="kl").fit(X).reconstruct(),
+        ]
+        smooth, plain = (kl_div(rates, fit.to_numpy() + 1e-3).sum() for fit in fits)
+        assert smooth < 0.5 * plain
         table = pd.read_csv(tmp_path / "o" / "intervals.csv")
         assert len(table) == 4 * 256
         assert ((table.lower <= table.value) & (table.value <= table.upper)).all()

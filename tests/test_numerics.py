@@ -10,8 +10,9 @@ from seqfactor.core import progress
 from seqfactor.core.driver import Driver
 from seqfactor.numerics.blocks import Free, NonNegative
 from seqfactor.numerics.compression import CompressedData, compress
-from seqfactor.numerics.data import DenseData, Equations, MaskedData
+from seqfactor.numerics.data import DenseData, Equations
 from seqfactor.numerics.holdout import make_folds
+from seqfactor.numerics.masked import MaskedData
 
 seeds = st.integers(0, 10**6)
 

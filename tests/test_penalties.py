@@ -144,6 +144,13 @@ def test_cross_validation_smooths_waves_and_spares_rough_factors(model, rng):
     assert model.fit(planted((200, 12), 3, rng, noise=0.1)[0]).penalties_[0][0].strength <= 0.01
 
 
+def test_smoothing_counts_does_not_shrink_the_abundant_variables(rng):
+    rates = np.outer(2 + np.sin(np.arange(100) / 3), np.geomspace(0.1, 1000, 20))
+    model = sf.NMF(1, loss="kl", smooth=30).fit(X := rng.poisson(rates))
+    shares = model.reconstruct().sum(axis=0) / X.sum(axis=0)
+    assert np.ptp(shares) < 0.01
+
+
 def test_labels_give_the_order_the_spacing_and_the_cutoff(rng):
     t = np.arange(300) * 0.5
     frame = pd.DataFrame(np.outer(np.sin(2 * np.pi * t / 10), [1, 2, 3]), pd.Index(t, name="t"))

@@ -149,7 +149,7 @@ def test_the_bound_has_the_right_gradient_and_lies_under_the_variational_objecti
     points, X = rng.normal(size=(30, 2)), rng.poisson(2.0, (30, 6))
     ladder, sizes = Ladder(points, points[:12], 0.8), rng.uniform(0.5, 2, 30)
     start = rng.random((2, 30)), rng.random((2, 6))
-    method = Ascent(SparseData.from_dense(X), sizes, *start, ladder, 2, True)
+    method = Ascent(SparseData.from_dense(X), sizes, start, ladder, 2, True)
     bounds = [(method.step([], 0), method.lower_bound())[1] for _ in range(6)]
     assert (np.diff(bounds) >= 0).all()
 

@@ -19,9 +19,9 @@ class Estimator(BaseEstimator):
 
     @contextmanager
     def _fitting(self) -> Iterator[Any]:
-        """Yield an unfitted copy to do the work, so that a refused fit leaves this one as it was."""
+        """Yield an unfitted copy to do the work, so that a refused fit leaves this one be."""
         check_fields(self)
-        copy = object.__new__(type(self))
+        copy: Any = object.__new__(type(self))
         state = self._fitted_state()
         vars(copy).update({key: value for key, value in vars(self).items() if key not in state})
         yield copy

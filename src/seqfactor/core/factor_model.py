@@ -24,7 +24,7 @@ from seqfactor.core.labels import (
 from seqfactor.core.parameters import Axis, OptionalAxis
 from seqfactor.core.preparation import prepare
 from seqfactor.core.tensors import numeric, refuse_gaps, refuse_negative, to_data, with_weights
-from seqfactor.numerics.data import MaskedData, StoredData
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, compose
 
 
@@ -231,7 +231,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         return self._compose(factors, labels)
 
     def complete(self, X: Any) -> Any:
-        """``X`` with its gaps filled from the scores of its slices, and its other cells untouched."""
+        """``X`` with its gaps filled from its slices' scores, and its other cells untouched."""
         values, labels = self._new_values(X)
         if getattr(self, "preparation_", None):
             raise InputError("This model is of prepared data. Fill gaps with seqfactor.impute.")

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
-from seqfactor.numerics.data import BLOCK_CELLS, StoredData
+from seqfactor.numerics.data import BLOCK_CELLS
+from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.products import Array
 
 
@@ -99,7 +100,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 
 
 def strip(X: Any) -> tuple[Array, Labels]:
-    """The values of a NumPy, pandas, xarray, AnnData or sparse input as an array, and its labels."""
+    """The values of any input that we take, as a NumPy array, and its labels."""
     values, labels = unwrap(X)
     return as_array(values), labels
 

@@ -7,14 +7,15 @@ import numpy as np
 
 from seqfactor.core.errors import InputError, counted, require_memory
 from seqfactor.core.labels import Labels, as_array, match, strip, unwrap
-from seqfactor.numerics.data import DenseData, MaskedData, StoredData, weighted
+from seqfactor.numerics.data import DenseData
+from seqfactor.numerics.masked import MaskedData, StoredData, weighted
 from seqfactor.numerics.products import Array
 
 
 def numeric(X: Any, keep_storage: bool = False, allow_complex: bool = False) -> tuple[Any, Labels]:
     """The values of ``X`` as a non-empty array of real numbers, and its labels.
 
-    With ``keep_storage``, large sparse data and GPU arrays come back as data for the solvers instead.
+    With ``keep_storage``, large sparse data and GPU arrays come back as data for the solvers.
     """
     values, labels = unwrap(X) if keep_storage else strip(X)
     if not isinstance(values, np.ndarray):

@@ -21,7 +21,7 @@ def silverman(values: Array) -> float:
 
 
 def sheather_jones(values: Array) -> float:
-    """The solve-the-equation rule of Sheather and Jones (1991), on binned values; NaN if it fails."""
+    """The solve-the-equation rule of Sheather and Jones (1991) on binned values, or NaN."""
     n, spread = len(values), _spread(values, 1.349)
     counts, edges = np.histogram(values, _BINS)
     pairs = np.correlate(counts, counts, "full")[_BINS - 1 :] * np.r_[1, np.full(_BINS - 1, 2)]

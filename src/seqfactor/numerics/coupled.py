@@ -249,11 +249,11 @@ def _solve_bands(lower: Array, x: Array) -> None:
             u[i], v[i] = u1 * lower[i + 2, p, 0], v1 * lower[i + 2, q, 0]
         u1 = u2 = v1 = v2 = 0.0
         for back in range(n):
-            i = np.uint64(n - 1 - back)
-            near, far = i + np.uint64(3), i + np.uint64(4)
-            u1, u2 = u[i] - lower[far, p, 2] * u2 - lower[near, p, 1] * u1, u1
-            v1, v2 = v[i] - lower[far, q, 2] * v2 - lower[near, q, 1] * v1, v1
-            u[i], v[i] = u1, v1
+            j = np.uint64(n - 1 - back)  # unsigned, which spares the test for a negative index
+            near, far = j + np.uint64(3), j + np.uint64(4)
+            u1, u2 = u[j] - lower[far, p, 2] * u2 - lower[near, p, 1] * u1, u1
+            v1, v2 = v[j] - lower[far, q, 2] * v2 - lower[near, q, 1] * v1, v1
+            u[j], v[j] = u1, v1
 
 
 @compiled

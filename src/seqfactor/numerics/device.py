@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device, to_device
 
-from seqfactor.numerics.data import CompleteData, MaskedData, StoredData
+from seqfactor.numerics.data import CompleteData
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, dimension_tree, khatri_rao, mode_product
 
 _BLOCK_CELLS = 1 << 25
@@ -26,7 +27,7 @@ class DeviceData(CompleteData):
         self.sum_squares = float(self.flat @ self.flat)
 
     def _send(self, array: Array) -> Any:
-        return self.xp.asarray(np.require(array, np.float64, "CW"), device=self.device)
+        return self.xp.asarray(np.require(array, np.float64, ["C", "W"]), device=self.device)
 
     @staticmethod
     def _fetch(array: Any) -> Array:

@@ -7,22 +7,15 @@ cell of the model does, the true curvature stays under twice the assumed, and th
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from seqfactor.numerics.data import (
-    BLOCK_CELLS,
-    CompleteData,
-    DenseData,
-    Equations,
-    MaskedData,
-    StoredData,
-    weights_of,
-    zero_filled,
-)
+from seqfactor.numerics.data import BLOCK_CELLS, CompleteData, DenseData, Equations
 from seqfactor.numerics.kernels import compiled, pair_products, unpack_pairs
+from seqfactor.numerics.masked import MaskedData, StoredData, weights_of, zero_filled
 from seqfactor.numerics.products import Array, Factors, contract_others, khatri_rao
 from seqfactor.numerics.sparse import SparseData, stacked
 
@@ -66,6 +59,17 @@ class Divergence(ABC):
             _newton(gram, down, np.ascontiguousarray(current), self.beta, self.scale / 2, rhs)
             yield Equations(gram, rhs)
 
+    @cached_property
+    def margins(self) -> list[Array]:
+        """For each axis, each slice's mean over the overall one; 1 where it has none."""
+        counts = getattr(self.plain, "counts", [self.n_observed / n for n in self.shape])
+        means = [total / np.maximum(n, 1) for total, n in zip(self.plain.sums(), counts)]
+        return [np.where(mean > 0, mean / self.mean, 1.0) for mean in means]
+
+    def precisions(self, axis: int) -> Array:
+        """How precise each slice's cells are, against a cell at the overall mean."""
+        return self.margins[axis].clip(1e-8) ** (self.beta - 2)
+
     def flat_start(self, factors: Factors, axis: int) -> Array:
         """A factor that shares each slice's total equally among the components."""
         totals, sums = _totals(factors, axis), self.plain.sums()[axis]
@@ -100,7 +104,7 @@ def divergence_of(
 
 
 def _totals(factors: Factors, axis: int) -> Array:
-    return prod(f.sum(axis=1, keepdims=True) for d, f in enumerate(factors) if d != axis)
+    return np.prod([f.sum(axis=1, keepdims=True) for d, f in enumerate(factors) if d != axis], 0)
 
 
 class _DenseDivergence(Divergence):
@@ -113,7 +117,7 @@ class _DenseDivergence(Divergence):
         """Hold the values times their weights, and the weights, as matrices of this type."""
 
         def matrix(array: Array) -> Array:
-            return np.require(array, dtype, "CW").reshape(prod(self.shape[: self.split]), -1)
+            return np.require(array, dtype, ["C", "W"]).reshape(prod(self.shape[: self.split]), -1)
 
         self.values, self.dtype = matrix(zero_filled(self.plain).to_array()), dtype
         self.weights = (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqfactor.numerics.data import MaskedData, StoredData, zero_filled
+from seqfactor.numerics.masked import MaskedData, StoredData, zero_filled
 from seqfactor.numerics.products import Array
 
 

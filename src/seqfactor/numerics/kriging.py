@@ -25,7 +25,8 @@ class _Basis:
     """Short axes are turned by matrices, and neighbouring ones at once; long ones by the FFT."""
 
     def __init__(self, array: Array, waves: Sequence[int], learnt: Sequence[int]) -> None:
-        self.shape, self.lengths, self.turns, self.waves = array.shape, [], {}, []
+        self.shape, self.lengths, self.waves = array.shape, list[int](), list[int]()
+        self.turns: dict[int, Array] = {}
         for axis, length in enumerate(array.shape):
             turn, last = None, len(self.lengths) - 1
             if axis in learnt:

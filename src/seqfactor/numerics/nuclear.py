@@ -17,7 +17,7 @@ _LEVELS = np.geomspace(0.2, 5e-5, 64)  # of the norm of the data
 
 
 def _shrunk(array: Array, axis: int, spared: int, level: float) -> Array:
-    """Lower the unfolding's singular values by ``level``, but for the ``spared`` largest above it."""
+    """Lower the unfolding's singular values by ``level``, but for the ``spared`` largest."""
     rows = unfold(array, axis)
     wide = len(rows) <= rows.shape[1]
     squares, vectors = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)

@@ -69,7 +69,7 @@ def total_variation(rows: Array, level: float) -> Array:
             target = 0.0 if final else -level
             slope, shift = 1.0, -y[i] - outer
             while first <= last and slope * knots[first] + shift < target:
-                slope, shift = slope + slopes[first], shift + shifts[first]
+                slope, shift = slope + float(slopes[first]), shift + float(shifts[first])
                 first += 1
             lows[i] = (target - shift) / slope
             if final:

@@ -8,7 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from seqfactor.numerics.data import CompleteData, Equations, MaskedData, StoredData
+from seqfactor.numerics.data import CompleteData, Equations
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, balanced_split
 from seqfactor.numerics.svd import leading_rows
 

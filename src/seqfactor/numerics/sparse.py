@@ -57,7 +57,8 @@ class SparseData(CompleteData):
     def _index(self, axes: Sequence[int]) -> Array:
         if len(axes) == 1:
             return self.coords[axes[0]]
-        return np.ravel_multi_index(self.coords[list(axes)], [self.shape[axis] for axis in axes])
+        lengths = [self.shape[axis] for axis in axes]
+        return np.asarray(np.ravel_multi_index(self.coords[list(axes)], lengths))
 
     def _matrix(self, n_rows: int) -> Any:
         if n_rows not in self._matrices:

@@ -34,7 +34,7 @@ def _solve_chain(stiffness: float, shift: float, y: Array) -> Array:
 
 @compiled
 def _on_sphere(stiffness: float, y: Array) -> Array:
-    """The unit u that minimises ``stiffness |D u|^2 - 2 u'y``: Newton's method for its multiplier."""
+    """The unit u that minimises ``stiffness |D u|^2 - 2 u'y``, by Newton's method."""
     size = np.sqrt(np.sum(y * y))
     shift, least = size, max(abs(y.sum()) / np.sqrt(len(y)), 1e-9 * max(size, stiffness))
     for _ in range(30):

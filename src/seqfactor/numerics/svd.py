@@ -18,6 +18,11 @@ def orthonormal_rows(block: Array) -> Array:
     return np.linalg.qr(block.T)[0].T
 
 
+def triangle(matrix: Array) -> Array:
+    """A matrix of at most as many rows as columns, with the same Gram matrix."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
     """The largest eigenvalues of a symmetric matrix, and their eigenvectors as rows."""
     values, vectors = np.linalg.eigh(matrix)
@@ -45,7 +50,7 @@ def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
     count = needed(squares)
     if squares[count - 1] > _SQUARING_LIMIT * squares[0] and not 0 < tail < 1e-11 * squares[0]:
         return vectors[:count] if wide else orthonormal_rows(vectors[:count] @ matrix.T)
-    square = np.linalg.qr(matrix.T, mode="r").T if wide else matrix
+    square = triangle(matrix.T).T if wide else matrix
     left, singular, _ = np.linalg.svd(square, full_matrices=False)
     return left.T[: needed(singular**2)]
 

@@ -147,7 +147,14 @@ def draw_map(ax: Axes, places: Array, values: Array) -> None:
     )
     size = np.clip(9000 / len(points), 0.3, 60)
     dots = ax.scatter(
-        *points.T, c=values, s=size, lw=0, vmax=reach, rasterized=len(points) > 500, **look
+        points[:, 0],
+        points[:, 1],
+        c=values,
+        s=size,
+        lw=0,
+        vmax=reach,
+        rasterized=len(points) > 500,
+        **look,
     )
     ax.set(aspect="equal", xticks=[], yticks=[])
     ax.spines[:].set_visible(False)

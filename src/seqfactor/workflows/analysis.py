@@ -102,7 +102,13 @@ def analyze(
     >>> result.components.verdict.tolist(), round(result.components.period.iloc[0])
     (['oscillation'], 365)
     """
-    settings = {"order": order, "rank": rank, "model": model, "log": log, "clr": clr}
+    settings: dict[str, Any] = {
+        "order": order,
+        "rank": rank,
+        "model": model,
+        "log": log,
+        "clr": clr,
+    }
     settings |= {"center": center, "scale": scale, "metadata": metadata, "color": color}
     settings |= {"loss": loss, "smooth": smooth, "coordinates": coordinates, "bootstrap": bootstrap}
     command = _python_call(X, settings | {"random_state": random_state} | reading)

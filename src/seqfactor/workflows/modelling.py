@@ -10,7 +10,8 @@ from seqfactor.core.labels import Labels
 from seqfactor.methods.lowrank.cp import CP
 from seqfactor.methods.lowrank.nmf import NMF
 from seqfactor.methods.lowrank.pca import PCA
-from seqfactor.methods.lowrank.penalties import STRENGTH, Graph, Plan, Smooth
+from seqfactor.methods.lowrank.penalties import STRENGTH, Graph, Smooth
+from seqfactor.methods.lowrank.planning import Plan
 from seqfactor.numerics.products import Array
 from seqfactor.report.result import Order
 
@@ -32,7 +33,7 @@ def model_name(model: Any) -> str:
     )
     if name not in known:
         raise InputError(
-            f"model={model!r} is not valid: give one of {listing(known, 10)}. The other models have "
+            f"model={model!r} is not valid: give one of {listing(known, 10)}. Other models have "
             "no components to test one by one; use `seqfactor fit` for those."
         )
     return name
@@ -108,4 +109,4 @@ def describe_smoothing(plan: Plan, labels: Labels, chosen: bool) -> str:
         for penalty in penalties
     ]
     how = "chosen to predict hidden cells" if chosen else "as asked"
-    return f"The factors are smoothed {' and '.join(parts)}, {how}. Verdicts rest on the unsmoothed data."
+    return f"Factors are smoothed {' and '.join(parts)}, {how}. Verdicts rest on the plain data."

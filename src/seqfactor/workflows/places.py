@@ -51,9 +51,9 @@ def locate(
     names = coordinates or [
         next((n for n in attributes(data) if n.lower() == xy), xy) for xy in "xy"
     ]
-    for axis, other in (data.dims, data.dims[::-1]) if asked and data.ndim == 2 else ():
+    for dim, other in (data.dims, data.dims[::-1]) if asked and data.ndim == 2 else ():
         if all(name in data[other].to_index() for name in names):  # they were read as variables
-            columns = {name: (axis, data.sel({other: name}).values) for name in names}
+            columns = {name: (dim, data.sel({other: name}).values) for name in names}
             data = data.drop_sel({other: names}).assign_coords(columns)
     known = attributes(data)
     found = [known[name] for name in names if name in known and known[name].dtype.kind in "iuf"]
@@ -64,7 +64,7 @@ def locate(
     if asked:
         raise InputError(
             f"The coordinates {listing(names)} are not columns of numbers for one axis. Give two "
-            f"names, such as x,y, from the table or from its metadata: {listing(known, 15) or 'none'}."
+            f"names, such as x,y, from the table or its metadata ({listing(known, 15) or 'none'})."
         )
     return data, None
 

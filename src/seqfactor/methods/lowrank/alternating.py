@@ -7,10 +7,11 @@ import numpy as np
 
 from seqfactor.core.driver import Descent
 from seqfactor.numerics.blocks import Free, with_ridge
-from seqfactor.numerics.data import Data, Equations, MaskedData, StoredData
+from seqfactor.numerics.data import Data, DenseData, Equations
 from seqfactor.numerics.divergence import Divergence
-from seqfactor.numerics.penalties import Regulariser
-from seqfactor.numerics.products import Array, Factors, row_squares
+from seqfactor.numerics.masked import MaskedData, StoredData
+from seqfactor.numerics.products import Array, Factors, compose, row_squares
+from seqfactor.numerics.regulariser import Regulariser
 
 # Under this relative squared error, the Gram-matrix formula has cancelled to a few digits.
 _CANCELLATION = 1e-10
@@ -89,7 +90,7 @@ class Alternation(Descent):
         return rule.improve(equations, current)
 
     def _level(self, factors: Factors) -> None:
-        """Share each component's size evenly. Momentum against a floor would let it drift for ever."""
+        """Share each component's size evenly. Momentum against a floor would let it drift."""
         logs = np.log([factors[axis].max(axis=1).clip(1e-300) for axis in self.axes])
         for axis, scale in zip(self.axes, np.exp(logs.mean(axis=0) - logs)):
             factors[axis] = factors[axis] * scale[:, None]
@@ -101,11 +102,8 @@ class Alternation(Descent):
             if isinstance(self.data, Divergence):
                 factors[axis] = self.data.multiplied(factors, axis)
             else:
-                equations = next(self.data.equations(factors, [axis]))
-                down = equations.times(factors[axis])
-                factors[axis] = (
-                    factors[axis] * equations.rhs.clip(0) / np.where(down > 0, down, 1.0)
-                )
+                up, down = _sides(self.data, factors, axis)
+                factors[axis] = factors[axis] * up.clip(0) / np.where(down > 0, down, 1.0)
             factors[axis] = np.maximum(factors[axis], 1e-50 * factors[axis].max())
         return factors, self.data.residual(factors) / self.data.sum_squares
 
@@ -183,6 +181,15 @@ class Alternation(Descent):
         return state
 
 
+def _sides(data: Data, factors: Factors, axis: int) -> Factors:
+    """The two sides of the normal equations, without each position's Gram matrix."""
+    if isinstance(data, MaskedData):
+        seen = DenseData(compose(factors) * data.mask.to_array(), 1.0)
+        return [next(part.mttkrps(factors, [axis])) for part in (data.filled, seen)]
+    equations = next(data.equations(factors, [axis]))
+    return [equations.rhs, equations.times(factors[axis])]
+
+
 def _floor(factor: Array, keep: float | Array) -> Array:
     """How low a Newton step may go. It stops far above the slow, subnormal numbers."""
     return np.maximum(keep * factor, 1e-14 * factor.max(axis=1, keepdims=True))
@@ -235,7 +242,7 @@ def squared_error(data: StoredData, factors: Factors) -> float:
 
 
 def _error(data: Data, equations: Equations, factors: Factors, axis: int) -> float:
-    """The loss. A squared error is free from the equations, unless it is so small that they cancel."""
+    """The loss. A squared error is free from the equations, unless their terms cancel."""
     if not data.quadratic:
         return data.residual(factors)
     error = data.sum_squares - equations.gain(factors[axis])

@@ -15,10 +15,11 @@ from seqfactor.core.progress import Progress
 from seqfactor.methods.lowrank.alternating import Alternation
 from seqfactor.methods.lowrank.centred import Centred
 from seqfactor.numerics.blocks import Free
-from seqfactor.numerics.data import Equations, StoredData
+from seqfactor.numerics.data import Equations
 from seqfactor.numerics.gaussian import bounds
-from seqfactor.numerics.penalties import Regulariser
+from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.regulariser import Regulariser
 from seqfactor.numerics.svd import leading_rows
 
 _KEPT = 100  # draws, evenly spaced
@@ -86,7 +87,7 @@ class BayesianMF(Centred):
         error, kept, history = standard.residual(factors), [], []
         total, every = self.n_burn + self.n_samples, -(-self.n_samples // _KEPT)
         with Progress("Sampling", total) as progress:
-            for left in reversed(range(total)):
+            for remaining in reversed(range(total)):
                 precision = rng.gamma(1 + standard.n_observed / 2, 1 / (1 + max(error, 0) / 2))
                 priors = [_draw_prior(factor, rng) for factor in factors]
                 for axis, equations in enumerate(standard.equations(factors, [0, 1])):
@@ -95,7 +96,7 @@ class BayesianMF(Centred):
                     )
                 error = standard.sum_squares - equations.gain(factors[1])
                 history.append(sqrt(max(error, 0) / rows.sum_squares) * spread)
-                if left < self.n_samples and left % every == 0:
+                if remaining < self.n_samples and remaining % every == 0:
                     kept.append((*factors, precision, *priors[0]))
                 progress.advance()
         U, V, self.precisions_, self.prior_means_, self.prior_precisions_ = map(

@@ -22,7 +22,7 @@ from seqfactor.core.parameters import (
     or_auto,
 )
 from seqfactor.core.tensors import describe_cells
-from seqfactor.numerics.data import StoredData
+from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.products import Array, Factors, compose
 
 _MOST_CANDIDATES = 500

@@ -7,7 +7,7 @@ import numpy as np
 from seqfactor.core.errors import InputError, counted
 from seqfactor.core.factor_model import FactorModel
 from seqfactor.numerics.components import normalise, peak_signs
-from seqfactor.numerics.data import MaskedData, StoredData, zero_filled
+from seqfactor.numerics.masked import MaskedData, StoredData, zero_filled
 from seqfactor.numerics.products import Array, Factors
 
 

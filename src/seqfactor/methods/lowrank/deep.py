@@ -24,10 +24,11 @@ from seqfactor.core.parameters import (
     optional,
 )
 from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.data import Equations, MaskedData, StoredData, weights_of
-from seqfactor.numerics.networks import backward, forward
+from seqfactor.numerics.data import Equations
+from seqfactor.numerics.masked import MaskedData, StoredData, weights_of
+from seqfactor.numerics.perceptron import backward, forward
 from seqfactor.numerics.products import Array, Factors, expand, mode_product, unfold
-from seqfactor.numerics.svd import leading_eigh
+from seqfactor.numerics.svd import leading_eigh, triangle
 
 
 @estimator
@@ -139,7 +140,7 @@ class DeepMF(FactorModel):
         rows = unfold(data.to_array(), self.sample_axis_)
         self.mean_, rows = rows.mean(axis=0) * unit, rows - rows.mean(axis=0)
         variance = np.vdot(rows, rows) / len(rows) or 1.0
-        root = np.linalg.qr(rows, mode="r") / sqrt(len(rows) * variance)
+        root = triangle(rows) / sqrt(len(rows) * variance)
         ridge = self._ridge / unit / unit / variance
 
         def loss(state: State) -> tuple[float, State]:
@@ -152,7 +153,7 @@ class DeepMF(FactorModel):
             value = np.vdot(misses, misses) + ridge * (
                 np.sum(state[0] ** 2) + np.sum(state[-1] ** 2)
             )
-            return value, slopes if len(state) == 2 else [sum(slopes)]
+            return value, slopes if len(state) == 2 else [slopes[0] + slopes[1]]
 
         size = (rows.shape[1], self.n_components)
         start = [0.1 * rng.standard_normal(size) for _ in range(1 + (self.autoencoder == "untied"))]

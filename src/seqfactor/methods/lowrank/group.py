@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY
+from functools import reduce
 from math import sqrt
 from typing import Annotated, Any, ClassVar, Self
 
@@ -29,7 +30,8 @@ from seqfactor.methods.lowrank.alternating import project
 from seqfactor.methods.lowrank.nmf import NMF
 from seqfactor.numerics import blocks
 from seqfactor.numerics.components import normalise
-from seqfactor.numerics.data import Equations, StoredData, from_array
+from seqfactor.numerics.data import Equations
+from seqfactor.numerics.masked import StoredData, from_array
 from seqfactor.numerics.products import Array, Factors, row_squares
 
 _RULE = blocks.NonNegative()
@@ -201,7 +203,9 @@ class _Sweep(Descent):
         free = ~is_common if model.tie is None else np.full(len(pull), True)
         if model.tie is None:
             grams, sides = zip(*(e.plus(ridge).given(is_common, h) for e, h in zip(plain, H)))
-            H[:, is_common] = _RULE.improve(Equations(sum(grams), sum(sides)), H[0, is_common])
+            H[:, is_common] = _RULE.improve(
+                Equations(reduce(np.add, grams), reduce(np.add, sides)), H[0, is_common]
+            )
         for g, (gram, rhs) in enumerate(plain if free.any() else []):
             others = pull[:, None] * (H.sum(axis=0) - H[g])
             tied = Equations(gram + ridge + np.diag(pull * (n_groups - 1)), rhs + others)

@@ -1,4 +1,4 @@
-"""What Tucker, RESCAL, trains and rings share: they are linear in each factor, without being sums."""
+"""What Tucker, RESCAL, trains and rings share: each is linear in its sample factor."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -22,7 +22,8 @@ from seqfactor.core.parameters import (
 from seqfactor.methods.lowrank.alternating import project, restraint
 from seqfactor.numerics.blocks import Free
 from seqfactor.numerics.components import normalise
-from seqfactor.numerics.data import DenseData, MaskedData, StoredData
+from seqfactor.numerics.data import DenseData
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, unfold
 
 Ranks = Annotated[Any, one_or_many(optional(POSITIVE_INT))]

@@ -18,8 +18,8 @@ from seqfactor.methods.lowrank.alternating import project
 from seqfactor.methods.lowrank.nmf import NMF
 from seqfactor.numerics.blocks import NonNegative as NonNegativeRule
 from seqfactor.numerics.components import normalise
-from seqfactor.numerics.data import StoredData, weighted
 from seqfactor.numerics.divergence import divergence_of
+from seqfactor.numerics.masked import StoredData, weighted
 from seqfactor.numerics.products import Array, Factors
 
 
@@ -94,7 +94,7 @@ class MultipleNMF(FactorModel):
             record(self, [sqrt(joint.residual(factors) / joint.sum_squares)], True)
         else:
             shared = ("n_components", "n_init", "max_iter", "tol", "sample_axis", "random_state")
-            settings = {key: getattr(self, key) for key in shared} | {
+            settings: dict[str, Any] = {key: getattr(self, key) for key in shared} | {
                 "sample_axis": self.sample_axis_
             }
             model = NMF(loss="kl", shrinkage=0, **settings).fit(table, cell_weights=weights)

@@ -8,7 +8,7 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import NonNegative
 from seqfactor.methods.lowrank.polyadic import Polyadic
-from seqfactor.numerics.data import StoredData
+from seqfactor.numerics.masked import StoredData
 
 
 @estimator

@@ -6,8 +6,6 @@ from itertools import chain, islice
 from math import prod, sqrt
 from typing import Any
 
-import numpy as np
-
 from seqfactor.core.driver import Driver
 from seqfactor.core.errors import InputError
 from seqfactor.core.factor_model import factors_like
@@ -17,8 +15,8 @@ from seqfactor.methods.lowrank.alternating import Alternation, project
 from seqfactor.numerics.blocks import NonNegative
 from seqfactor.numerics.components import normalise
 from seqfactor.numerics.compression import CompressedData, compress
-from seqfactor.numerics.data import MaskedData, StoredData, zero_filled
 from seqfactor.numerics.divergence import Divergence
+from seqfactor.numerics.masked import MaskedData, StoredData, zero_filled
 from seqfactor.numerics.products import Factors
 
 
@@ -44,13 +42,10 @@ class Opening:
         return (self._for_counts(computed and k == 0, driver) for k in range(count))
 
     def _for_counts(self, computed: bool, driver: Driver) -> Factors:
-        """Random, or a least-squares fit with the variance that the margins predict for each cell."""
+        """Random, or a least-squares fit with the variances that the margins predict."""
         data, loss = self.data, self.method.data
         assert isinstance(loss, Divergence)
-        margins = [total / total.mean() for total in data.sums()]
-        if isinstance(data, MaskedData):
-            margins = [m * n.mean() / n.clip(1) for m, n in zip(margins, data.counts)]
-        margins = [np.where(margin > 0, margin, 1.0) for margin in margins]
+        margins = loss.margins
         # Least squares leads every start to one place, and in very sparse data to single cells.
         if not computed or zero_filled(data).n_stored < 0.002 * data.n_observed:
             factors = [self.method.rng.gamma(1.0, size=(self.rank, len(m))) * m for m in margins]

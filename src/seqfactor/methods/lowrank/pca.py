@@ -23,25 +23,19 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, restraint
 from seqfactor.methods.lowrank.penalised import Penalised
-from seqfactor.methods.lowrank.penalties import Place, Plan, priors_of
+from seqfactor.methods.lowrank.penalties import Place
+from seqfactor.methods.lowrank.planning import Plan, priors_of
 from seqfactor.methods.lowrank.smoothed import smoothed_svd
 from seqfactor.methods.lowrank.tuning import tune
 from seqfactor.numerics.blocks import Free, WithIntercept
 from seqfactor.numerics.components import normalise, peak_signs
-from seqfactor.numerics.data import (
-    CentredData,
-    CompleteData,
-    DenseData,
-    Equations,
-    MaskedData,
-    StoredData,
-    from_array,
-    zero_filled,
-)
+from seqfactor.numerics.data import CentredData, CompleteData, DenseData, Equations
 from seqfactor.numerics.gaussian import posterior
-from seqfactor.numerics.penalties import Regulariser
+from seqfactor.numerics.masked import MaskedData, StoredData, from_array, zero_filled
+from seqfactor.numerics.penalties import Setting
 from seqfactor.numerics.products import Array, Factors, compose
-from seqfactor.numerics.svd import noise_rank, truncated_svd
+from seqfactor.numerics.regulariser import Regulariser
+from seqfactor.numerics.svd import noise_rank, triangle, truncated_svd
 
 Size = Annotated[
     int | float | str | None,
@@ -143,7 +137,7 @@ class PCA(Penalised):
         rank, signs = len(weights), peak_signs(loadings)
         scores *= signs
         if self.setting_ is not None:
-            self.setting_ = list(self.setting_.rescaled(np.arange(rank), signs[:, 0]))
+            self.setting_ = list(Setting(*self.setting_).rescaled(np.arange(rank), signs[:, 0]))
         factors = [scores, loadings * signs]
         self._store(factors[::-1] if self.sample_axis_ else factors, weights * unit, 0.0)
         self.error_ = sqrt(error / data.sum_squares)
@@ -249,7 +243,7 @@ class PCA(Penalised):
         weights, (scores,) = normalise([scores])
         # The closed form is ordered by the objective that it maximises, and we by variance.
         ranking = np.argsort(-weights, kind="stable")
-        self.setting_ = setting.rescaled(ranking, np.ones(rank))
+        self.setting_ = list(setting.rescaled(ranking, np.ones(rank)))
         error *= rest.sum_squares
         if self.n_iter_ == 1:
             self.history_ = np.sqrt([error / data.sum_squares])
@@ -319,8 +313,7 @@ class PCA(Penalised):
             scores, shift = scores - centre[:, None], state[1][rank] + centre @ loadings
         elif np.allclose(loadings @ loadings.T, np.eye(rank)):
             return shift, loadings
-        triangle = np.linalg.qr(scores.T, mode="r")
-        return shift, np.linalg.svd(triangle @ loadings, full_matrices=False)[2]
+        return shift, np.linalg.svd(triangle(scores.T) @ loadings, full_matrices=False)[2]
 
     def _bridged_axes(self) -> list[int]:
         # A variable with no data has no mean, which no penalty supplies.

@@ -11,20 +11,13 @@ from seqfactor.core.factor_model import FactorModel
 from seqfactor.core.labels import Labels
 from seqfactor.core.ordering import following
 from seqfactor.core.parameters import POSITIVE_INT
-from seqfactor.methods.lowrank.penalties import (
-    Autoregressive,
-    Learnt,
-    Place,
-    Plan,
-    Smoothness,
-    for_new_positions,
-    plan,
-    priors_of,
-)
+from seqfactor.methods.lowrank.penalties import Autoregressive, Learnt, Place
+from seqfactor.methods.lowrank.planning import Plan, Smoothness, for_new_positions, plan, priors_of
 from seqfactor.numerics.blocks import Free
-from seqfactor.numerics.data import StoredData
-from seqfactor.numerics.penalties import Regulariser, Setting, extend
+from seqfactor.numerics.masked import StoredData
+from seqfactor.numerics.penalties import Setting, extend
 from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.regulariser import Regulariser
 
 
 @dataclass(eq=False, repr=False)

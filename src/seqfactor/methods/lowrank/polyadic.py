@@ -30,15 +30,18 @@ from seqfactor.methods.lowrank.alternating import (
 )
 from seqfactor.methods.lowrank.opening import Opening
 from seqfactor.methods.lowrank.penalised import Penalised, forecast
-from seqfactor.methods.lowrank.penalties import Place, Plan, Unimodal, priors_of
+from seqfactor.methods.lowrank.penalties import Place, Unimodal
+from seqfactor.methods.lowrank.planning import Plan, priors_of
 from seqfactor.methods.lowrank.tuning import tune
 from seqfactor.numerics import blocks
 from seqfactor.numerics.components import degeneracy, fix_signs, is_redundant, normalise
-from seqfactor.numerics.data import Data, MaskedData, StoredData
+from seqfactor.numerics.data import Data
 from seqfactor.numerics.divergence import BETAS, SURPRISE, Divergence, divergence_of
-from seqfactor.numerics.penalties import Regulariser
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.regulariser import Regulariser, spread
 
+_BRIEF = Driver(200, 1e-5, EXACT, explore=False)
 Init = Annotated[
     Any,
     Rule(
@@ -77,7 +80,7 @@ class Polyadic(Penalised):
         return self._fit_array(X, cell_weights)
 
     def forecast(self, horizon: int) -> Any:
-        """The next ``horizon`` slices along an ordered axis that has an `Autoregressive` penalty."""
+        """The next ``horizon`` slices along an ordered axis with an `Autoregressive` penalty."""
         self._check_fitted()
         return forecast(self, self.penalties_, horizon)
 
@@ -107,20 +110,14 @@ class Polyadic(Penalised):
         if self.loss != "frobenius":
             self.level_ = data.sums()[0].sum() / data.n_observed * unit
 
-        def trial(
-            kept: Any, hidden: Any, tried: Plan, start: Factors | None
-        ) -> tuple[Factors, float]:
+        def trial(kept: Any, hidden: Any, tried: Plan, start: Any) -> tuple[Factors, float]:
             method = self._method(kept, unit, tried, places, held, rng)
-            brief = Driver(200, 1e-5, EXACT, explore=False)
-            state = (
-                brief.run(method, start) if start else self._run(kept, method, brief, labels, unit)
-            ).state
-            judged = state
-            if self.loss != "frobenius":  # one count where none is predicted must not decide
-                floor = [np.ones((1, length)) for length in data.shape]
-                floor[0] *= SURPRISE * self.level_ / unit
-                judged = [np.vstack(pair) for pair in zip(state, floor)]
-            return state, self._under_loss(hidden, unit).residual(judged)
+            run = (
+                _BRIEF.run(method, start)
+                if start
+                else self._run(kept, method, _BRIEF, labels, unit)
+            )
+            return run.state, self._heldout(hidden, run.state, unit)
 
         plan, self.cv_table_ = tune(plan, places, trial, rng)
         method = self._method(data, unit, plan, places, held, rng)
@@ -142,6 +139,7 @@ class Polyadic(Penalised):
         if self.tol > 0 and method.rules[sample] is not None:
             # The fitted scores are then the very ones that ``transform`` finds.
             rule, extra = self._projector(plan, places, setting, self._rule(sample))
+            extra = spread(extra, self._precisions(method.data, plan).get(sample))
             factors[sample], error = project(method.data, factors, sample, rule, self.ridge_, extra)
         elif gaps:
             error = method.data.residual(factors) / data.sum_squares
@@ -151,6 +149,13 @@ class Polyadic(Penalised):
         ranking = self._finish(factors, held, unit, sqrt(error))
         self._keep(plan, setting, factors, ranking)
         self._warn_of_excess(data, rng)
+
+    def _heldout(self, hidden: StoredData, factors: Factors, unit: float) -> float:
+        if self.loss != "frobenius":  # one count where none is predicted must not decide
+            floor = [np.ones((1, length)) for length in hidden.shape]
+            floor[0] *= SURPRISE * self.level_ / unit
+            factors = [np.vstack(pair) for pair in zip(factors, floor)]
+        return self._under_loss(hidden, unit).residual(factors)
 
     def _settle_axes(self, labels: Labels, plan: Plan) -> list[int]:
         """Set the non-negative axes, and return those that are held."""
@@ -181,15 +186,21 @@ class Polyadic(Penalised):
     ) -> Alternation:
         n_axes = len(data.shape)
         rules = [None if axis in held else self._rule(axis) for axis in range(n_axes)]
-        penalty = None
+        loss, penalty = self._under_loss(data, unit), None
         if plan or self.ridge:
+            scale = unit ** (2 / n_axes - 2) if self.ridge else 1.0
             penalty = Regulariser(
-                priors_of(plan, places), self.ridge, unit ** (2 / n_axes - 2) if self.ridge else 1.0
+                priors_of(plan, places), self.ridge, scale, self._precisions(loss, plan)
             )
         strength = self._restraint(data) if isinstance(data, MaskedData) else 0.0
-        return Alternation(
-            self._under_loss(data, unit), rules, range(n_axes), rng, strength, penalty
-        )
+        return Alternation(loss, rules, range(n_axes), rng, strength, penalty)
+
+    def _precisions(self, loss: Data, plan: Plan) -> dict[int, Array]:
+        """Without these, a penalty would bear hardest on the variables with the largest values."""
+        if not isinstance(loss, Divergence) or self.ridge or not plan:
+            return {}
+        apart = (d for d in range(len(loss.shape)) if not any(p.bridges for p in plan.get(d, [])))
+        return {axis: loss.precisions(axis) for axis in apart}
 
     def _restraint(self, data: StoredData) -> float:
         textbook = self.ridge or self.solver == "mu"
@@ -211,9 +222,9 @@ class Polyadic(Penalised):
         axis = self.sample_axis_
         factors = self._terms(np.zeros((self.n_components_, data.shape[axis])))
         rule, extra = self._new_projector(data, labels, unit, self._rule(axis))
-        return (
-            project(self._under_loss(data, unit), factors, axis, rule, self.ridge_, extra)[0] * unit
-        )
+        loss = self._under_loss(data, unit)
+        extra = spread(extra, self._precisions(loss, self.penalties_).get(axis))
+        return project(loss, factors, axis, rule, self.ridge_, extra)[0] * unit
 
     def _loss(self, data: StoredData, factors: Factors, unit: float) -> float:
         if not isinstance(loss := self._under_loss(data, unit, True), Divergence):

@@ -12,8 +12,9 @@ from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import PROBABILITY, NonNegative, PositiveInt, Seed, generator, one_of
 from seqfactor.core.tensors import to_data
 from seqfactor.methods.lowrank.centred import Centred
-from seqfactor.numerics.data import DenseData, MaskedData, StoredData, weights_of, zero_filled
+from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.gaussian import Posterior, bounds, posterior
+from seqfactor.numerics.masked import MaskedData, StoredData, weights_of, zero_filled
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.svd import truncated_svd
 

@@ -72,7 +72,7 @@ class WeightSweep(Descent):
     def _solve(
         self, design: Array, coupling: Array, penalty: Array, state: State, current: Array
     ) -> Array:
-        """One factor and, in place, the intercept. ``coupling`` is the outputs' factor, by column."""
+        """One factor and, in place, the intercept. ``coupling`` has a row for each weight."""
         offset = state[-1]
 
         def value(weights: Array, shift: Array) -> float:

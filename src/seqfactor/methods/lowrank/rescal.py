@@ -16,7 +16,8 @@ from seqfactor.core.space import rows_for
 from seqfactor.methods.lowrank.alternating import EXACT
 from seqfactor.methods.lowrank.multilinear import Multilinear, Refilling, mean_filled
 from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.data import CompleteData, DenseData, MaskedData, StoredData
+from seqfactor.numerics.data import CompleteData, DenseData
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors
 from seqfactor.numerics.svd import orthonormal_rows
 
@@ -193,7 +194,7 @@ class _Slices:
         return float(self.ridge * np.vdot(A, A) + self.relation_ridge * np.vdot(R, R))
 
     def start(self, data: CompleteData, rank: int, rng: np.random.Generator) -> Array:
-        """Near the leading eigenvectors of ``sum_k X_k X_k' + X_k' X_k``, which no slices cancel in."""
+        """Near the leading eigenvectors of ``sum_k X_k X_k' + X_k' X_k``, where none cancel."""
         A = rng.standard_normal((min(rank + 5, len(self.matched)), len(self.matched)))
         for _ in range(4):
             A = orthonormal_rows(A)

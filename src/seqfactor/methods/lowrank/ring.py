@@ -18,7 +18,8 @@ from seqfactor.methods.lowrank.multilinear import Multilinear, listed_ranks, mea
 from seqfactor.numerics import rings
 from seqfactor.numerics.blocks import Free
 from seqfactor.numerics.compression import compress
-from seqfactor.numerics.data import DenseData, MaskedData, StoredData, zero_filled
+from seqfactor.numerics.data import DenseData
+from seqfactor.numerics.masked import MaskedData, StoredData, zero_filled
 from seqfactor.numerics.products import Array, Factors
 from seqfactor.numerics.rings import Cores
 from seqfactor.numerics.svd import leading_rows
@@ -33,7 +34,7 @@ class CoreSweep(Descent):
         self.data, self.restraint, self.outside = data, restraint, outside
 
     def step(self, state: Cores, objective: float) -> tuple[Cores, float]:
-        norms = np.sqrt([np.vdot(core, core) or 1.0 for core in state])
+        norms = [sqrt(np.vdot(core, core)) or 1.0 for core in state]
         level = np.exp(np.log(norms).mean())
         cores, total = (
             [core * (level / norm) for core, norm in zip(state, norms)],
@@ -134,7 +135,7 @@ class TensorRing(Chained):
     ----------
     cores_ : list of arrays of shape (rank before, axis length, rank after)
     factors_ : list of arrays of shape (axis length, rank before * rank after)
-        The cores, flattened. That of the sample axis has unit columns, and ``weights_`` their norms.
+        The cores, flattened. The samples' has unit columns, and ``weights_`` has their norms.
     ranks_, n_parameters_
     error_, n_iter_, converged_, history_
         As for `CP`.

@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import KW_ONLY
 from math import nan, prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from seqfactor.methods.lowrank.multilinear import (
 )
 from seqfactor.methods.lowrank.ring import Chained, squared_error
 from seqfactor.numerics import rings
-from seqfactor.numerics.data import MaskedData, StoredData
+from seqfactor.numerics.masked import MaskedData, StoredData
 
 
 @estimator
@@ -69,7 +69,7 @@ class TensorTrain(Chained):
     n_sweeps: Count = 0
 
     def _ranks(self, shape: tuple[int, ...]) -> list[int]:
-        given = 2 if self.ranks is None and self.rtol is None else self.ranks
+        given: Any = 2 if self.ranks is None and self.rtol is None else self.ranks
         if np.ndim(given) and len(given) == len(shape) + 1 and given[0] == given[-1] == 1:
             given = given[1:-1]
         asked = listed_ranks(given, len(shape) - 1, f"the {len(shape) - 1} between the axes")
@@ -86,7 +86,7 @@ class TensorTrain(Chained):
         array = mean_filled(data) if isinstance(data, MaskedData) else as_array(data)
         tail = (self.rtol or 0.0) ** 2 * total / (len(shape) - 1)
         cores = rings.split_off(array.reshape(1, -1, 1), shape, self._ranks(shape), tail)
-        error, history, converged = total - np.vdot(cores[-1], cores[-1]), [], True
+        error, history, converged = total - float(np.vdot(cores[-1], cores[-1])), [], True
         if gaps or self.n_sweeps:
             driver = Driver(
                 self.max_iter if gaps else self.n_sweeps, self.tol, EXACT, explore=False

@@ -8,9 +8,10 @@ import pandas as pd
 
 from seqfactor.core.errors import require_memory
 from seqfactor.core.progress import Progress
-from seqfactor.methods.lowrank.penalties import Place, Plan, Sparse
-from seqfactor.numerics.data import MaskedData, weighted, weights_of
+from seqfactor.methods.lowrank.penalties import Place, Sparse
+from seqfactor.methods.lowrank.planning import Plan
 from seqfactor.numerics.holdout import make_folds
+from seqfactor.numerics.masked import MaskedData, weighted, weights_of
 from seqfactor.numerics.products import Factors
 
 _N_FOLDS = 5
@@ -21,7 +22,7 @@ Trial = Callable[[MaskedData, MaskedData, Plan, Factors | None], tuple[Factors, 
 def _splits(
     place: Place, in_runs: bool, rng: np.random.Generator
 ) -> Iterator[tuple[MaskedData, ...]]:
-    """The cells to fit and the cells to predict. Runs along the axis keep neighbours from telling."""
+    """The cells to fit and the cells to predict. Hiding runs keeps neighbours from telling."""
     size = prod(place.data.shape)
     require_memory(120.0 * size, "Cross-validating a strength", "Give the strength as a number.")
     values, weights = place.data.to_array(), weights_of(place.data)

@@ -193,7 +193,7 @@ class TemporalSparseCCA(Estimator):
         return np.concatenate(scores, axis=2)
 
     def transform(self, X: Any, y: Any = None) -> Any:
-        """The subjects' scores on X; with ``y``, also an array of (subjects, visits, components)."""
+        """The subjects' scores on X; with ``y``, also those of each visit (axis 1)."""
         self._check_fitted()
         X, labels = self._view(X, "X", self.labels_)
         scores: Any = self._scores(X[None], 0)[0]
@@ -285,7 +285,7 @@ class HalfStep:
                     np.linalg.norm(weights - self.copy), np.linalg.norm(image - self.image)
                 )
                 moved = np.hypot(
-                    *(np.linalg.norm(a - b) for a, b in zip(before, (self.copy, self.image)))
+                    np.linalg.norm(before[0] - self.copy), np.linalg.norm(before[1] - self.image)
                 )
                 if max(apart, self.rho * moved) < 1e-8:
                     break

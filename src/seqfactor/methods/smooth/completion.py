@@ -23,10 +23,12 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.progress import Progress
 from seqfactor.methods.lowrank.alternating import project
-from seqfactor.methods.lowrank.penalties import Place, Smooth, priors_of
+from seqfactor.methods.lowrank.penalties import Place, Smooth
+from seqfactor.methods.lowrank.planning import priors_of
 from seqfactor.numerics.blocks import Free
 from seqfactor.numerics.components import fix_signs, normalise
-from seqfactor.numerics.data import DenseData, StoredData, weights_of, zero_filled
+from seqfactor.numerics.data import DenseData
+from seqfactor.numerics.masked import StoredData, weights_of, zero_filled
 from seqfactor.numerics.penalties import Setting
 from seqfactor.numerics.products import Array, Factors, compose
 from seqfactor.numerics.spheres import improve_units, variations

@@ -91,7 +91,7 @@ class Ladder:
 
 @dataclass(frozen=True)
 class Process(Field):
-    """A Gaussian process, as weights on the features of one rung, with the variance ``amplitude``."""
+    """A Gaussian process, as weights on the features of one rung; ``amplitude`` is its variance."""
 
     ladder: Ladder
     rung: int
@@ -137,7 +137,7 @@ class Process(Field):
         return replace(
             self,
             mean=self.mean + self.ladder.at(self.rung)[0] @ step,
-            divergence=self.divergence + precisions @ (step * (self.weights + step / 2)),
+            divergence=float(self.divergence + precisions @ (step * (self.weights + step / 2))),
             weights=self.weights + step,
         )
 
@@ -147,7 +147,7 @@ class Process(Field):
         return next((trial for trial in trials if trial.cost(counts, exposure) < reached), self)
 
     def refitted(self, counts: Array, exposure: Array, turn: int) -> Self:
-        """Newton steps at this length scale and, in alternate turns, at the next longer or shorter."""
+        """Newton steps at this length scale and, by turns, at the next longer or shorter."""
         trust = exposure * self.rate + 1e-12
         target = self.mean + (counts / trust - 1).clip(None, 3)
         rungs = [r for r in (self.rung, self.rung + (-1) ** turn) if r in RUNGS]

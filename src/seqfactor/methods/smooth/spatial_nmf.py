@@ -29,9 +29,9 @@ from seqfactor.methods.smooth.fields import RUNGS, Field, Ladder, Process, featu
 from seqfactor.methods.smooth.spatial import Spatial
 from seqfactor.numerics import blocks
 from seqfactor.numerics.components import normalise
-from seqfactor.numerics.data import StoredData
 from seqfactor.numerics.divergence import divergence_of
 from seqfactor.numerics.gram import landmarks
+from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.operators import nearest
 from seqfactor.numerics.products import Array, Factors
 from seqfactor.numerics.sparse import SparseData
@@ -131,7 +131,7 @@ class SpatialNMF(Spatial, FactorModel):
             8.0 * len(points) * size * (len(RUNGS) / 2 + 3), f"n_inducing={size}", "Lower it."
         )
         ladder = Ladder(points, landmarks(points, size), self.length_scale)
-        method = Ascent(counts, self._sizes(counts), *start, ladder, self.n_spatial_, learn)
+        method = Ascent(counts, self._sizes(counts), start, ladder, self.n_spatial_, learn)
         return Driver(self.max_iter, self.tol, accelerate=False, explore=False).run(
             method, []
         ), method
@@ -241,8 +241,7 @@ class Ascent(Descent):
         self,
         counts: SparseData,
         sizes: Array,
-        scores: Array,
-        parts: Array,
+        start: Factors,
         ladder: Ladder,
         n_spatial: int,
         learn: bool,
@@ -254,6 +253,7 @@ class Ascent(Descent):
             learn,
             0,
         )
+        scores, parts = start
         totals = parts.sum(axis=1, keepdims=True).clip(1e-300)
         self.parts = parts / totals * (0.95 if learn else 1) + 0.05 * learn / parts.shape[1]
         rates = scores * totals / np.where(sizes > 0, sizes, 1.0)

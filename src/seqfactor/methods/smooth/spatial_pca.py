@@ -17,8 +17,9 @@ from seqfactor.methods.lowrank.centred import Centred
 from seqfactor.methods.smooth.spatial import Spatial
 from seqfactor.numerics import bandwidths
 from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.data import CentredData, CompleteData, DenseData, StoredData
+from seqfactor.numerics.data import CentredData, CompleteData, DenseData
 from seqfactor.numerics.gram import gaussian, landmarks, whitener
+from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.svd import leading_eigenpairs
 

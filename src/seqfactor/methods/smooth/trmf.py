@@ -15,7 +15,7 @@ from seqfactor.methods.lowrank.cp import CP
 from seqfactor.methods.lowrank.penalised import forecast
 from seqfactor.methods.lowrank.penalties import Autoregressive
 from seqfactor.numerics.components import peak_signs
-from seqfactor.numerics.data import MaskedData, StoredData
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array
 
 
@@ -94,7 +94,7 @@ class TRMF(Centred):
             self.strength, lags=self.lags, coefficients=self.coefficients, ridge=self.lag_ridge
         )
         shared = {key: getattr(self, key) for key in ("ridge", "max_iter", "tol", "random_state")}
-        start = "svd" if self.init is None else self.init.model_
+        start = getattr(self.init, "model_", "svd")
         model = CP(
             self.n_components,
             penalties=penalty,
@@ -122,7 +122,8 @@ class TRMF(Centred):
         )
         scores, loadings = model._terms()[:: -1 if axis else 1]
         self._store_scores(scores, loadings, rows, unit)
-        self.sequence_, learnt = model.sequence_, model.penalties_[axis][0]
+        learnt: Any = model.penalties_[axis][0]
+        self.sequence_ = model.sequence_
         self.coefficients_ = learnt.coefficients
         self.spectral_radius_ = np.array([_radius(learnt.lags, c) for c in self.coefficients_])
 

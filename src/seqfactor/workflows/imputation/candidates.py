@@ -78,7 +78,7 @@ class Problem:
 
     @cached_property
     def centre(self) -> Array:
-        axis, overall = self.layout.variables, np.nanmean(self.values)
+        axis, overall = self.layout.variables, np.asarray(np.nanmean(self.values))
         return (
             overall if axis is None else mean_over(self.values, others(self.values, axis), overall)
         )
@@ -214,11 +214,9 @@ def candidates(problem: Problem, names: tuple[Any, ...]) -> Iterator[tuple[str, 
         if seasonal := [d for d in serial if problem.layout.seasons[d] and shape[d] >= 20]:
             yield "TRMF", partial(_trmf, axis=seasonal[0])
     # An axis can be learnt from the fibres along it, unless it is the longer one of a table.
-    learnable = [
-        d for d, n in enumerate(shape)
-        if n <= min(_LONGEST_LEARNT, 2 * size // n) and not (len(shape) == 2 and d == np.argmax(shape))
-    ]  # fmt: skip
-    plans = {}
+    learnable = [d for d, n in enumerate(shape) if n <= min(_LONGEST_LEARNT, 2 * size // n)]
+    learnable = [d for d in learnable if len(shape) > 2 or d != np.argmax(shape)]
+    plans: dict[str, list[int]] = {}
     for name, waves in [
         ("stationary kriging", serial),
         ("learnt kriging", [d for d in serial if d not in learnable or problem.is_empty_along(d)]),

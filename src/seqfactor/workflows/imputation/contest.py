@@ -119,7 +119,7 @@ def _errors(
 ) -> Array:
     """A row of errors on the hidden cells for each completion, until these stop improving."""
     truth = np.concatenate([whole.values[hidden] for _, hidden in trials])
-    rows, best, idle = [], np.inf, 0
+    rows, best, idle = [], np.array(np.inf), 0
     for fits in zip(*(_completions(candidate, problem) for problem, _ in trials)):
         rows.append(np.concatenate([fit[hidden] for fit, (_, hidden) in zip(fits, trials)]) - truth)
         losses = np.bincount(kinds, rows[-1] ** 2)

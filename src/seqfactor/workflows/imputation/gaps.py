@@ -30,7 +30,7 @@ def classify(gaps: Array, long: dict[int, int]) -> tuple[Array, Array]:
         pieces = np.where(lengths > longest, numbers + (1 + axis) * gaps.size, pieces)
         longest = np.maximum(longest, lengths)
     for axis in range(gaps.ndim) if gaps.ndim > 1 else ():
-        empty = gaps.all(axis=tuple(d for d in range(gaps.ndim) if d != axis))
+        empty = np.asarray(gaps.all(axis=tuple(d for d in range(gaps.ndim) if d != axis)))
         spread = [-1 if d == axis else 1 for d in range(gaps.ndim)]
         numbers = _runs(empty, 0)[0] + (1 + gaps.ndim + axis) * gaps.size
         kinds = np.where(empty.reshape(spread), SLICES + axis, kinds)
