@@ -7,6 +7,7 @@ import numpy as np
 import pyttb
 import tensorly as tl
 from sklearn import decomposition
+from tensorly.regression import CPRegressor
 from tensorly.decomposition import (
     non_negative_parafac_hals,
     parafac,
@@ -78,11 +79,17 @@ def sklearn_nmf(init, solver="cd"):
     return prepare
 
 
-def sklearn_counts(init):
+def sklearn_counts(init, beta=1):
     def prepare(X):
         def fit(rank, budget, seed):
             model = decomposition.NMF(
-                rank, init=init, solver="mu", beta_loss=1, max_iter=budget, tol=0, random_state=seed
+                rank,
+                init=init,
+                solver="mu",
+                beta_loss=beta,
+                max_iter=budget,
+                tol=0,
+                random_state=seed,
             )
             scores = model.fit_transform(X)
             return lambda: [scores, model.components_.T]
@@ -155,6 +162,15 @@ def tensorly_ring(solver):
         return fit
 
     return prepare
+
+
+def tensorly_regression(data):
+    def fit(rank, budget, seed):
+        model = CPRegressor(rank, 0, reg_W=1, n_iter_max=budget, random_state=seed, verbose=0)
+        model.fit(*data)
+        return lambda: model
+
+    return fit
 
 
 def sklearn_pca(solver):

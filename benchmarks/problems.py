@@ -96,6 +96,25 @@ def counts(shape, rank, mean, spread=0.5, sparse=False):
     return Problem(f"{' x '.join(map(str, shape))}, mean {mean:g}", rank, make)
 
 
+def powers(shape, rank):
+    """Low-rank variances, times the exponential noise of a periodogram."""
+    mean = planted(shape, rank, noise=0, nonnegative=True)
+    return Problem(
+        " x ".join(map(str, shape)),
+        rank,
+        lambda rng: mean.make(rng) * rng.exponential(size=shape) + 1e-9,
+    )
+
+
+def regression(n, shape, rank):
+    def make(rng):
+        X = rng.standard_normal((n, *shape))
+        y = np.tensordot(X, planted(shape, rank, noise=0).make(rng), len(shape))
+        return X, y + 0.1 * y.std() * rng.standard_normal(n)
+
+    return Problem(f"{n} samples of {' x '.join(map(str, shape))}", rank, make)
+
+
 def network(kind, shape, rank, noise=0.1):
     """A Tucker model, a train or a ring with Gaussian parts."""
 

@@ -14,7 +14,9 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import family
 import footprint
+import public
 import ranks
 import rhythms
 import speed
@@ -23,6 +25,9 @@ from threadpoolctl import threadpool_info
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SECTIONS = {name: partial(speed.report, contest) for name, contest in speed.CONTESTS.items()}
 SECTIONS |= {"footprint": footprint.report, "rhythms": rhythms.report, "ranks": ranks.report}
+SECTIONS |= {"smoothness": family.smoothness, "sizes": family.sizes, "spots": family.many_spots}
+if public.FOLDER.is_dir():
+    SECTIONS |= {"impute": public.gaps, "layers": public.layers}
 
 
 def machine():

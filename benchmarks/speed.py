@@ -18,7 +18,6 @@ import scipy.sparse
 
 import seqfactor as sf
 
-SLACK = 1.001
 PATIENCE = 6.0  # seconds that one run of a peer may take
 
 
@@ -37,6 +36,13 @@ def divergence_of(X, factors):
     return total + cells.data @ (np.log(cells.data / fitted.clip(1e-12)) - 1)
 
 
+def saito_of(X, factors):
+    ratios = X / (
+        factors.reconstruct() if hasattr(factors, "error_") else factors[0] @ factors[1].T
+    )
+    return np.sum(ratios - np.log(ratios) - 1)
+
+
 @dataclass(frozen=True)
 class Contest:
     target: float
@@ -44,6 +50,7 @@ class Contest:
     rivals: dict
     problems: list
     measure: object = error_of
+    slack: float = 1.001
 
 
 COUNT_RIVALS = {f"scikit-learn, {i}": peers.sklearn_counts(i) for i in ("random", "nndsvda")}
@@ -110,6 +117,25 @@ CONTESTS = {
         problems.COUNT_TENSORS,
         divergence_of,
     ),
+    "powers": Contest(
+        2,
+        lambda rank, seed: sf.NMF(rank, loss="is", random_state=seed),
+        {f"scikit-learn, {i}": peers.sklearn_counts(i, 0) for i in ("random", "nndsvda")},
+        [problems.powers((300, 257), 4), problems.powers((1000, 513), 8)],
+        saito_of,
+    ),
+    "regression": Contest(
+        2,
+        lambda rank, seed: sf.TensorRegression(
+            rank, ridge=1, fit_intercept=False, n_init=1, random_state=seed
+        ),
+        {"TensorLy": peers.tensorly_regression},
+        [
+            problems.regression(*case)
+            for case in [(400, (20, 20), 2), (1500, (16, 16, 8), 3), (3000, (64, 64), 3)]
+        ],
+        lambda data, model: error_of(data[1], model.predict(data[0])),
+    ),
     "tucker": Contest(
         3,
         lambda rank, seed: sf.Tucker(rank, random_state=seed),
@@ -129,6 +155,7 @@ CONTESTS = {
         [*problems.networks("ring", (2, 3, 3, 3, 2)), problems.kinetic(2), problems.pines(3)],
     ),
 }
+CONTESTS["tucker_equal"] = replace(CONTESTS["tucker"], slack=1 + 1e-6)
 
 
 def timed(call, repeat_for=0.0):
@@ -172,12 +199,13 @@ def race(peer, fit, measure, goal, limit):
 
 def compare(contest, problem, seed):
     X = problem.make(np.random.default_rng(seed))
-    contest.ours(problem.rank, seed).fit(X)
+    given = X if isinstance(X, tuple) else (X,)
+    contest.ours(problem.rank, seed).fit(*given)
     time.sleep(0.3)  # the peers' BLAS threads spin for a moment after their last call
-    ours, model = timed(lambda: contest.ours(problem.rank, seed).fit(X), 0.5)
+    ours, model = timed(lambda: contest.ours(problem.rank, seed).fit(*given), 0.5)
     measure = partial(contest.measure, X)
     error = measure(model)
-    goal, limit, attempts = error * SLACK, PATIENCE, []
+    goal, limit, attempts = error * contest.slack, PATIENCE, []
     for peer, prepare in contest.rivals.items():
         solver = prepare(X)
         for start in (seed, seed + 1) if solver else ():

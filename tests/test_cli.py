@@ -50,11 +50,14 @@ def test_the_reports_command_reproduces_it(run):
 def test_impute_keeps_the_files_cells_and_details_the_rest(run):
     table = sf.datasets.load_macro().iloc[:80, :6].sample(frac=1, random_state=0)
     gappy = table.mask(np.random.default_rng(0).random(table.shape) < 0.1)
-    gappy.to_csv("gaps.csv")
+    gappy.assign(site=np.resize(["=a", "b"], 80)).to_csv("gaps.csv")
     status, out, _ = run("impute", "gaps.csv", "--out", "filled.csv", "--details", "cells.csv")
     assert status == 0 and "expected RMSE" in out
     given, filled = sf.read("gaps.csv"), sf.read("filled.csv")
     assert filled.where(given.notnull()).equals(given) and filled.notnull().all()
+    before, after = pd.read_csv("gaps.csv"), pd.read_csv("filled.csv")
+    assert list(after.site[:2]) == ["'=a", "b"]
+    assert np.array_equal(after[table.columns].where(before.notna()), before[table.columns], True)
     assert len(pd.read_csv("cells.csv")) == gappy.isna().sum().sum()
     assert run("impute", "gaps.csv", "--out", "filled.csv")[0] == 2
     assert run("impute", "gaps.csv", "--out", "gaps.csv", "--force")[0] == 2
@@ -75,7 +78,10 @@ def test_fit_takes_penalties_and_further_files(run):
     table = sf.read(MACRO).to_pandas()
     (2 * table.iloc[:, :1]).to_csv("y.csv")
     assert "-p y=FILE" in run("fit", "TensorRegression", MACRO, "--out", "b.sqf")[2]
-    assert run("fit", "TensorRegression", MACRO, "-p", "y=y.csv", "--out", "b.sqf")[0] == 0
+    assert (
+        run("fit", "TensorRegression", MACRO, "-p", "y=y.csv", "-p", "ridge=1", "--out", "b.sqf")[0]
+        == 0
+    )
     assert run("apply", "b.sqf", MACRO, "--out", "p.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("p.csv").iloc[:, 1], 2 * table.iloc[:, 0], rtol=1e-3)
     assert "Rank (2, 2)" in run("fit", "tucker", MACRO, "--out", "c.sqf")[1]

@@ -80,7 +80,7 @@ def test_the_expected_error_and_the_intervals_hold_in_mixed_units(rng):
     inside = (lower <= truth) & (truth <= upper)
     assert 0.86 < inside[hidden].mean() < 0.94
     assert inside[~hidden].all()
-    assert set(result.table.index.get_level_values("gaps")) == {"Scattered gaps", "Long runs"}
+    assert set(result.table.index.get_level_values("gaps")) >= {"Scattered gaps", "Long runs"}
 
 
 def test_a_season_is_carried_across_a_long_gap_in_shuffled_dates(rng):
@@ -96,10 +96,53 @@ def test_a_season_is_carried_across_a_long_gap_in_shuffled_dates(rng):
     assert "Long runs (30 cells)" in filled.attrs["imputation"]
 
 
+def drifting(rng):
+    t = np.arange(300)
+    return np.sin(t / 5) + 0.02 * t + 0.05 * rng.normal(size=300)
+
+
+@pytest.mark.parametrize("pattern", [[0, 1], [0, 1, 1], [0, 1, 1, 1], [0, 0, 1], [0] * 5 + [1]])
+@pytest.mark.parametrize("columns", [1, 8])
+def test_regular_gaps_are_not_aliased(pattern, columns, rng):
+    truth = np.transpose([drifting(rng) * rng.normal() for _ in range(columns)])
+    hidden = (np.resize(pattern, 300) > 0)[:, None]
+    X = np.where(hidden, np.nan, truth)
+    assert rmse(truth, sf.impute(X, random_state=0), hidden) < 1.2 * rmse(
+        truth, interpolated(X, 0), hidden
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_spike_does_not_spoil_distant_gaps(seed, rng):
+    truth, hidden = drifting(rng), np.arange(300) % 10 == 5
+    truth[50] = 100
+    assert rmse(truth, sf.impute(np.where(hidden, np.nan, truth), random_state=seed), hidden) < 0.1
+
+
+def test_a_large_offset_changes_nothing(rng):
+    X = with_gaps(np.outer(drifting(rng), rng.normal(size=8)), 0.1, rng)
+    assert (
+        np.abs(sf.impute(X + 1e9, random_state=0) - 1e9 - sf.impute(X, random_state=0)).max() < 0.3
+    )
+
+
+@pytest.mark.filterwarnings("ignore::seqfactor.SeqfactorWarning")
+def test_the_ends_are_judged_as_extrapolation():
+    truth = sf.datasets.load_co2().to_numpy().ravel()
+    hidden = np.arange(len(truth)) >= len(truth) - 200
+    X = np.where(hidden, np.nan, truth)
+    result = sf.imputation(X, random_state=0)
+    error = rmse(truth, result.filled, hidden)
+    assert error < 1.1 * rmse(truth, interpolated(X, 0), hidden)
+    assert 0.5 < result.table.rmse["Gaps at the ends", "average"] / error < 2
+    lower, upper = result.interval()
+    assert np.mean(((lower < truth) & (truth < upper))[hidden]) > 0.7
+
+
 def test_hidden_cells_have_the_shape_of_the_gaps(rng):
     missing = np.broadcast_to(rng.random((20, 30, 1)) < 0.1, (20, 30, 12))
     long = gaps.telling_lengths(missing)
-    hidden = gaps.look_alikes(*gaps.classify(missing, long), rng)
+    hidden = gaps.look_alikes(*gaps.classify(missing, long, {}), rng)
     assert (hidden.all(axis=2) == hidden.any(axis=2)).all()
     assert 0.05 < hidden.mean() < 0.2
     assert not (hidden & missing).any()

@@ -166,7 +166,9 @@ def test_sparse_and_dense_agree(model, shape, rng):
     assert model.error_ == pytest.approx(error, rel=1e-5)
 
 
-@pytest.mark.parametrize("model", [sf.PCA(2), sf.NMF(2), sf.NMF(2, loss="kl"), sf.CP(2, loss="kl")])
+@pytest.mark.parametrize(
+    "model", [sf.PCA(2), sf.NMF(2), sf.NMF(2, loss="kl", smooth=True), sf.CP(2, loss="kl")]
+)
 def test_sparse_data_stay_sparse(model, rng):
     shape = (20_000, 5_000) if model.tables_only else (2_000, 2_000, 2_000)
     group = rng.integers(2, size=50_000)

@@ -53,6 +53,14 @@ def test_side_tables_help_and_are_matched_by_label(rng):
         model.fit(X, extra_columns=Y[100:])
 
 
+def test_multiple_nmf_does_not_run_away_in_gaps(rng):
+    X = rng.poisson(rng.gamma(0.3, 3, (100, 40)))
+    assert (
+        sf.MultipleNMF(5, random_state=0).fit(with_gaps(X, 0.2, rng)).reconstruct().max()
+        < 2 * X.max()
+    )
+
+
 def grouped(rng):
     atoms = np.kron(np.eye(6), np.ones(5)) * rng.uniform(0.5, 1.5, 30)
     codes = rng.random((4, 50, 3)) * (rng.random((4, 50, 3)) < 0.6)

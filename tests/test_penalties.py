@@ -151,6 +151,20 @@ def test_smoothing_counts_does_not_shrink_the_abundant_variables(rng):
     assert np.ptp(shares) < 0.01
 
 
+@pytest.mark.parametrize("loss", ["kl", "is"])
+def test_fewer_unimodal_components_than_peaks_still_descend(loss, rng):
+    bumps = np.exp(-((np.arange(120)[:, None] - [25, 60, 95]) ** 2) / 60)
+    X = (20 * bumps @ rng.random((3, 25)) ** 2 + 0.2) * rng.gamma(5, 0.2, (120, 25))
+    one, two, long = (
+        sf.NMF(rank, loss=loss, penalties="unimodal", random_state=0, **more).fit(X)
+        for rank, more in [(1, {}), (2, {}), (2, {"tol": 0, "max_iter": 200})]
+    )
+    assert two.divergence_ < 0.9 * one.divergence_
+    assert long.divergence_ == pytest.approx(two.divergence_, rel=0.02)
+    scale = 2 * X.mean() ** (1 if loss == "kl" else 2) / np.sum(X**2)
+    assert two.history_[-1] ** 2 == pytest.approx(scale * two.divergence_, rel=0.01)
+
+
 def test_labels_give_the_order_the_spacing_and_the_cutoff(rng):
     t = np.arange(300) * 0.5
     frame = pd.DataFrame(np.outer(np.sin(2 * np.pi * t / 10), [1, 2, 3]), pd.Index(t, name="t"))

@@ -53,6 +53,20 @@ def test_low_rank_weights_need_fewer_samples_than_cells(rng):
     assert relative_error(B.ravel(), np.linalg.lstsq(X.reshape(250, -1), y)[0]) > 0.5
 
 
+@pytest.mark.parametrize("cls", [sf.TensorRegression, sf.MultiresolutionRegression])
+def test_units_do_not_matter_by_default(cls, rng):
+    X, y, _ = problem(rng, (8, 8), 200, noise=0.2)
+    expected = cls(2, random_state=0).fit(X, y).predict(X)
+    for a, b in [(1e-5, 1), (1, 1e-4), (1e6, 1e-3)]:
+        assert_allclose(
+            cls(2, random_state=0).fit(a * X, b * y).predict(a * X) / b,
+            expected,
+            atol=0.01 * y.std(),
+        )
+    with pytest.warns(sf.SeqfactorWarning, match="Every weight is zero"):
+        cls(2, ridge=1).fit(X, y * 1e-6)
+
+
 def test_samples_and_cells_are_matched_by_label(rng, tmp_path):
     X, y, _ = problem(rng, (4, 3), 50)
     names = [f"s{k}" for k in range(50)]

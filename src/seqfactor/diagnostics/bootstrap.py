@@ -1,6 +1,6 @@
 """How far the factors would move if the noise were drawn again."""
 
-from math import isqrt, sqrt
+from math import isqrt, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import t as student
 
-from seqfactor.core.errors import InputError
+from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.factor_model import FactorModel, factors_of
 from seqfactor.core.labels import as_array
 from seqfactor.core.ordering import arrangement
@@ -57,6 +57,7 @@ def factor_intervals(
     index, known = given.indexes[model.sample_axis_], labels.indexes[model.sample_axis_]
     if given.shape != labels.shape or not (index is None or known is None or index.equals(known)):
         raise InputError("X must be the data that the model was fitted to, with the same samples.")
+    require_memory(100.0 * prod(labels.shape), "Resampling", "Use fewer rows or columns.")
     values, axis = as_array(values), model.order_
 
     runs = np.arange(labels.shape[axis or 0])

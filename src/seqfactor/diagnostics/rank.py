@@ -209,7 +209,7 @@ class _Trial:
         faint &= self.beta == 2
         spurious = tensor and (degeneracy < -0.85 or (faint and not consistency >= 90))
         self.rows[rank] = {
-            "error": best.error_,
+            "error": best.error_ if self.beta == 2 else self._relative_loss(best),
             "stability": stability.min(),
             "split_half": split_half_stability(best, self.X, self.rng).min(),
             "core_consistency": consistency,
@@ -238,6 +238,12 @@ class _Trial:
         pieces = np.broadcast_to(folds.piece, held.shape)[held]
         total = self._cell_losses(0.0 if self.beta == 2 else self.mean)[held].sum() or 1.0
         return np.bincount(pieces, losses[held], 1)[np.bincount(pieces, minlength=1) > 0] / total
+
+    def _relative_loss(self, model: Any) -> float:
+        fitted = np.asarray(model.reconstruct()) / np.float64(self.unit)
+        return float(
+            np.sqrt(np.nansum(self._cell_losses(fitted)) / np.nansum(self._cell_losses(self.mean)))
+        )
 
     def _cell_losses(self, predicted: Any) -> Array:
         values = self.values / np.float64(self.unit)

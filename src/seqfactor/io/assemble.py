@@ -19,15 +19,19 @@ from seqfactor.numerics.products import Array
 def _encode(
     column: pd.Series, options: Options, sort_text: bool
 ) -> tuple[Array, pd.Index, pd.Index | None]:
-    """Each row's position along an axis, the axis's labels, and text labels in the file's order."""
+    """Each row's position along an axis, its labels, and their order in the file if other."""
     codes, distinct = pd.factorize(column)
     merged, labels = pd.factorize(cells.to_labels(pd.Index(distinct, name=column.name), options))
-    ranking, first_seen = cells.value_order(labels), None
+    ranking = cells.value_order(labels)
     if ranking is None and sort_text:
-        ranking, first_seen = cells.natural_order(labels), labels
+        ranking = cells.natural_order(labels)
     elif ranking is None or (not sort_text and _are_names(labels, column.name)):
         ranking = np.arange(len(labels))
-    return np.argsort(ranking)[merged][codes], labels[ranking], first_seen
+    return (
+        np.argsort(ranking)[merged][codes],
+        labels[ranking],
+        labels if (np.diff(ranking) < 0).any() else None,
+    )
 
 
 def _are_names(labels: pd.Index, name: Any) -> bool:

@@ -85,9 +85,9 @@ def _as_text(label: Any) -> Any:
     return f"'{label}" if risky and not is_number(label) else label
 
 
-def _guarded(index: pd.Index) -> pd.Index:
+def guarded(index: pd.Index) -> pd.Index:
     if isinstance(index, pd.MultiIndex):
-        index = index.set_levels([_guarded(level) for level in index.levels])
+        index = index.set_levels([guarded(level) for level in index.levels])
     elif index.dtype.kind == "O":
         index = index.map(_as_text)
     return index.set_names([_as_text(name) for name in index.names])
@@ -95,25 +95,23 @@ def _guarded(index: pd.Index) -> pd.Index:
 
 def write_table(table: pd.DataFrame, path: Any) -> None:
     """Write a table of numbers, with its labels, as CSV."""
-    table.set_axis(_guarded(table.index)).set_axis(_guarded(table.columns), axis=1).to_csv(path)
+    table.set_axis(guarded(table.index)).set_axis(guarded(table.columns), axis=1).to_csv(path)
 
 
 def write_to(path: Path | None, result: Any) -> None:
     """Write a labelled array or a table as CSV, whole or not at all; with no path, print it."""
-    write = write_array if hasattr(result, "dims") else write_table
-    result = result.to_frame() if isinstance(result, pd.Series) else result
+    table = as_table(result) if hasattr(result, "dims") else pd.DataFrame(result)
     if path is None:
-        write(result, sys.stdout)
+        write_table(table, sys.stdout)
         return
     with staged(path.parent, [path.name]) as scratch:
-        write(result, scratch / path.name)
+        write_table(table, scratch / path.name)
 
 
-def write_array(array: Any, path: Any) -> None:
-    """Write a labelled table wide, or a tensor long, in the form that `read` takes."""
+def as_table(array: Any) -> pd.DataFrame:
+    """A labelled table wide, or a tensor long, in the form that `read` takes."""
     indexes = [array[name].to_index() for name in array.dims]
     if array.ndim == 2:
-        write_table(pd.DataFrame(array.values, *indexes), path)
-    else:
-        cells = pd.MultiIndex.from_product(indexes)
-        write_table(pd.DataFrame({array.name or "value": array.values.ravel()}, cells), path)
+        return pd.DataFrame(array.values, *indexes)
+    cells = pd.MultiIndex.from_product(indexes)
+    return pd.DataFrame({array.name or "value": array.values.ravel()}, cells)

@@ -12,7 +12,7 @@ from seqfactor.numerics import coupled
 from seqfactor.numerics.blocks import Free, NonNegative, WithIntercept
 from seqfactor.numerics.data import Equations
 from seqfactor.numerics.products import Array, row_squares
-from seqfactor.numerics.proximal import unimodal
+from seqfactor.numerics.proximal import envelope, unimodal
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,11 @@ class Prior:
         kind = Unimodal if self.unimodal else Coupled
         return kind(self, coupling, scales, sizes, isinstance(plain, NonNegative))
 
+    def peaked(self, factor: Array) -> Array:
+        """A positive factor with one peak in each component, near the given one."""
+        rows = np.array([unimodal(row, np.ones(len(row))) for row in self.sorted(factor)])
+        return self.unsorted(np.maximum(rows, factor.min(axis=1, keepdims=True)))
+
     def sorted(self, factor: Array) -> Array:
         return np.ascontiguousarray(factor) if self.order is None else factor.take(self.order, 1)
 
@@ -194,7 +199,9 @@ class Coupled(Free):
 class Unimodal(Coupled):
     """Factors that rise to one peak and then fall, found a component at a time."""
 
-    def _passes(self, equations: Equations, current: Array, count: int) -> Array:
+    def _passes(
+        self, equations: Equations, current: Array, count: int, floor: Array | None = None
+    ) -> Array:
         prior, quadratic = self.prior, self._quadratic(equations.gram)
         rhs = prior.sorted(equations.rhs) - prior.level * self.sizes[:, None]
         gram = np.einsum("irr->ri", quadratic.grams)
@@ -211,16 +218,28 @@ class Unimodal(Coupled):
             x = x.copy()
             for r in range(len(x)):
                 pull = rhs[r] - coupled.times(quadratic, x)[r]
-                x[r] = unimodal(x[r] + pull / weights[r], weights[r].copy())
+                wanted = x[r] + pull / weights[r]
+                if floor is None:
+                    x[r] = unimodal(wanted, weights[r].copy())
+                    continue
+                low = prior.sorted(floor)[r]
+                trial = envelope(
+                    np.maximum(unimodal(np.maximum(wanted, low), weights[r].copy()), low)
+                )
+                if weights[r] @ ((trial - wanted) ** 2 - (x[r] - wanted) ** 2) < 0:
+                    x[r] = trial
             return x
 
         best = one_pass(prior.sorted(current))
         if self.prior.is_quadratic:  # such passes crawl under a stiff penalty, so try a leap
-            leap = one_pass(prior.sorted(self._descend(equations, current, 10, False)))
+            leap = prior.sorted(self._descend(equations, current, 10, False))
+            leap = one_pass(
+                leap if floor is None else envelope(np.maximum(leap, prior.sorted(floor)))
+            )
             best = min(best, leap, key=value)
         previous, reached, streak = best, value(best), 0
         for _ in range(count):
-            trial = one_pass(best + streak / (streak + 3) * (best - previous))
+            trial = one_pass(best + (floor is None) * streak / (streak + 3) * (best - previous))
             if (found := value(trial)) < reached - 1e-15 * abs(reached):
                 previous, best, reached, streak = best, trial, found, streak + 1
             elif streak:
@@ -236,4 +255,4 @@ class Unimodal(Coupled):
         return self._passes(equations, current, 15 if self.prior.is_quadratic else 2)
 
     def above(self, equations: Equations, current: Array, floor: Array, exact: bool) -> Array:
-        return np.maximum((self.solve if exact else self.improve)(equations, current), floor)
+        return self._passes(equations, current, 100 if exact else 15, floor)

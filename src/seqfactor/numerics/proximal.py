@@ -10,6 +10,12 @@ def soft_threshold(values: Array, level: float | Array) -> Array:
     return values - np.clip(values, -level, level)
 
 
+def envelope(rows: Array) -> Array:
+    """The lowest rows with one peak that are nowhere under the given ones."""
+    falling = np.maximum.accumulate(rows[..., ::-1], axis=-1)[..., ::-1]
+    return np.minimum(np.maximum.accumulate(rows, axis=-1), falling)
+
+
 @compiled
 def _rising(values: Array, weights: Array, out: Array) -> Array:
     """Write the nearest rising non-negative vector, by pooling adjacent violators.

@@ -181,6 +181,8 @@ def is_curve(table: pd.DataFrame) -> bool:
     if found is None or len(table) < 6 or IDENTIFIER_NAME.fullmatch(str(table.index.name)):
         return False
     values = table.to_numpy()[np.argsort(found.values)]
+    if (np.abs(np.diff(values, axis=0)).max(axis=0) > 0.9 * np.ptp(values, axis=0)).all():
+        return False  # one tall value among numbered names
     return bool(np.sum(np.diff(values, axis=0) ** 2) < np.sum((values - values.mean(axis=0)) ** 2))
 
 

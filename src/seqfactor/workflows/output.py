@@ -12,7 +12,7 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError
 from seqfactor.io.models import save
-from seqfactor.io.writing import check_free, file_names, staged, write_array, write_table
+from seqfactor.io.writing import as_table, check_free, file_names, staged, write_table
 from seqfactor.report.result import Result
 
 OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "intervals.csv", "factors")
@@ -41,7 +41,7 @@ class Analysis(Result):
             if self.intervals is not None:
                 write_table(_long(tables, self.intervals), folder / "intervals.csv")
             if self.completed is not None:
-                write_array(self.completed, folder / "completed.csv")
+                write_table(as_table(self.completed), folder / "completed.csv")
         return Path(out) / "report.html"
 
 

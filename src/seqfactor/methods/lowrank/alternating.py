@@ -57,6 +57,9 @@ class Alternation(Descent):
         factors, total, penalty = list(state), self.data.sum_squares, self.penalty
         if penalty and penalty.ridge and len(self.axes) == len(factors):
             factors = penalty.balance(factors)
+        for axis, _ in self.updates if penalty and not self.data.quadratic else ():
+            if penalty and (prior := penalty.priors[axis]) and prior.unimodal:
+                factors[axis] = prior.peaked(factors[axis])  # a Newton step cannot get there
         if self.restraint:
             squares = np.array([row_squares(factor) for factor in factors])
             # Minimising error^2 + ridge * energy lowers the ratio (Dinkelbach's iteration).
@@ -108,11 +111,11 @@ class Alternation(Descent):
         return factors, self.data.residual(factors) / self.data.sum_squares
 
     def sharpen(self, state: Factors) -> Factors:
-        """Give a divergence's fit the exact zeros and single peaks that its steps only approach."""
+        """Give a divergence's fit the exact zeros that its steps only approach."""
         factors = list(state)
         for axis, rule in self.updates if self.penalty and not self.data.quadratic else ():
             assert self.penalty is not None
-            if (prior := self.penalty.priors[axis]) and (prior.level or prior.unimodal):
+            if (prior := self.penalty.priors[axis]) and prior.level:
                 equations = next(self.data.equations(factors, [axis]))
                 equations, rule = self.penalty.prepare(equations, rule, factors, axis)
                 factors[axis] = rule.improve(equations, factors[axis])

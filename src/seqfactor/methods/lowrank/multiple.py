@@ -1,5 +1,6 @@
 """Non-negative factorisation of a table together with tables that share its rows or columns."""
 
+import warnings
 from dataclasses import KW_ONLY
 from math import sqrt
 from typing import Any, ClassVar, Self
@@ -88,16 +89,22 @@ class MultipleNMF(FactorModel):
         self, data: StoredData, labels: Labels, unit: float, sides: Any = (None, None)
     ) -> None:
         (n, p), (table, weights) = data.shape, self._blocks(data, labels, unit, sides)
-        if self.n_components == 1 and not np.isnan(table[weights > 0]).any():
+        gaps, self.ridge_ = np.isnan(table[weights > 0]).any(), 0.0
+        if self.n_components == 1 and not gaps:
             factors = _rank_one(table, weights, n, p)
             joint = divergence_of(weighted(table, weights), 1, float(np.nanmean(table)))
             record(self, [sqrt(joint.residual(factors) / joint.sum_squares)], True)
         else:
-            shared = ("n_components", "n_init", "max_iter", "tol", "sample_axis", "random_state")
-            settings: dict[str, Any] = {key: getattr(self, key) for key in shared} | {
-                "sample_axis": self.sample_axis_
-            }
-            model = NMF(loss="kl", shrinkage=0, **settings).fit(table, cell_weights=weights)
+            shared = ("n_components", "n_init", "max_iter", "tol", "random_state")
+            settings: dict[str, Any] = {key: getattr(self, key) for key in shared}
+            model = NMF(loss="kl", sample_axis=self.sample_axis_, **settings)
+            if not gaps:  # the missing corner alone cannot run away
+                model.shrinkage = 0.0
+            with warnings.catch_warnings():
+                warnings.filterwarnings(
+                    "ignore", "Nothing is observed"
+                )  # this model says so itself
+                self.ridge_ = model.fit(table, cell_weights=weights).ridge_
             self.n_iter_, self.converged_, self.history_ = (
                 model.n_iter_,
                 model.converged_,
@@ -129,7 +136,8 @@ class MultipleNMF(FactorModel):
             known[:, : table.shape[other]].copy(),
         ]
         loss = divergence_of(weighted(table, weights), 1, float(np.nanmean(table)) or 1.0)
-        return project(loss, factors[::-1] if axis else factors, axis, NonNegativeRule())[0] * unit
+        factors = factors[::-1] if axis else factors
+        return project(loss, factors, axis, NonNegativeRule(), self.ridge_)[0] * unit
 
 
 def _side(table: Any, labels: Labels, axis: int) -> Array:

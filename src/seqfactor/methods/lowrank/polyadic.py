@@ -119,7 +119,7 @@ class Polyadic(Penalised):
             )
             return run.state, self._heldout(hidden, run.state, unit)
 
-        plan, self.cv_table_ = tune(plan, places, trial, rng)
+        plan, self.cv_table_ = tune(plan, places, trial, rng, self.loss == "kl")
         method = self._method(data, unit, plan, places, held, rng)
         hasty = self.accelerate and self.solver == "auto"
         run = self._run(

@@ -14,10 +14,19 @@ from sklearn.metrics import r2_score
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Descent, Driver, Run, State, record
-from seqfactor.core.errors import InputError, SeqfactorWarning, require_memory
+from seqfactor.core.errors import InputError, SeqfactorWarning, require_memory, warn
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels, component_names, match
-from seqfactor.core.parameters import Flag, NonNegative, PositiveInt, Seed, generator, one_of
+from seqfactor.core.parameters import (
+    NON_NEGATIVE,
+    Flag,
+    NonNegative,
+    PositiveInt,
+    Seed,
+    generator,
+    one_of,
+    optional,
+)
 from seqfactor.core.space import rows_for
 from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
 from seqfactor.methods.lowrank.cp import CP
@@ -145,8 +154,9 @@ class TensorRegression(RegressorMixin, Estimator):
     Parameters
     ----------
     n_components : int, default=1
-    ridge : float, default=1
-        Added to the sum of the squared errors, times the ``penalty``.
+    ridge : float, optional
+        Added to the sum of the squared errors, times the ``penalty``. By default, what a ridge of
+        1 would be if X and y had unit variance.
     penalty : {"factors", "tensor"}, default="factors"
         The sum of squares of the factors, which also prunes components, or that of B.
     loss : {"squared", "logistic"}, default="squared"
@@ -160,7 +170,7 @@ class TensorRegression(RegressorMixin, Estimator):
     Attributes
     ----------
     coef_ : array of the shape of a sample, with a last axis of outputs if y has one
-    intercept_ : float or array
+    intercept_, ridge_
     factors_, weights_
         Those of B, as for `CP`.
     n_iter_, converged_, history_
@@ -174,7 +184,7 @@ class TensorRegression(RegressorMixin, Estimator):
 
     n_components: PositiveInt = 1
     _: KW_ONLY
-    ridge: NonNegative = 1.0
+    ridge: Annotated[float | None, optional(NON_NEGATIVE)] = None
     penalty: Annotated[str, one_of("factors", "tensor")] = "factors"
     loss: Annotated[str, one_of("squared", "logistic")] = "squared"
     fit_intercept: Flag = True
@@ -199,6 +209,7 @@ class TensorRegression(RegressorMixin, Estimator):
                 raise InputError("loss='logistic' takes one response of 0 and 1.")
             widest = self.n_components * max(values.shape[1:])
             require_memory(40.0 * widest**2, f"n_components={self.n_components}", "Ask for fewer.")
+            fitted._scale_ridge(values, Y)
             run = fitted._solve(values, Y.astype(np.float64), labels, generator(self.random_state))
             record(fitted, run.history, run.converged)
             *factors, intercept = run.state
@@ -210,6 +221,10 @@ class TensorRegression(RegressorMixin, Estimator):
             fitted.factors_ = [f[ranking].T for f in fix_signs(factors, range(len(factors)))]
             fitted.weights_, fitted.n_components_ = weights[ranking], len(weights)
             fitted.labels_, fitted.n_features_in_ = labels, prod(values.shape[1:])
+            if np.ptp(
+                values.reshape(len(Y), -1) @ fitted.coef_.reshape(-1, Y.shape[1])
+            ) < 1e-6 * np.ptp(Y * 1.0):
+                warn("Every weight is zero, so the model predicts a constant. Lower ridge.")
             fitted.outputs_ = None if flat else own.indexes[1]
         return self
 
@@ -220,9 +235,18 @@ class TensorRegression(RegressorMixin, Estimator):
         check_finite(values, labels)
         return np.ascontiguousarray(values, np.float64), labels
 
+    def _scale_ridge(self, X: Array, Y: Array) -> None:
+        """``unit_`` turns a penalty on the factors of standardised data into one on these."""
+        rows = X[:: 1 + len(X) // 200]
+        x = sqrt(rows.var(axis=0).mean()) or 1.0
+        y = 1.0 if self.loss == "logistic" else sqrt(Y.var(axis=0).mean()) or 1.0
+        self.unit_ = y * y * (x / y) ** (2 / (X.ndim - 1 + (Y.shape[1] > 1)))
+        default = x * x if self.penalty == "tensor" else self.unit_
+        self.ridge_ = default if self.ridge is None else self.ridge
+
     def _sweep(self, X: Array, Y: Array, roughness: Sequence[Array | None]) -> WeightSweep:
         settings = (self.penalty == "tensor", self.fit_intercept, self.loss == "logistic")
-        return WeightSweep(X, Y, self.ridge, *settings, roughness)
+        return WeightSweep(X, Y, self.ridge_, *settings, roughness)
 
     def _driver(self, Y: Array) -> Driver:
         return Driver(self.max_iter, self.tol, 1e-20 * np.vdot(Y, Y), explore=False)

@@ -11,19 +11,26 @@ from seqfactor.core.progress import Progress
 from seqfactor.methods.lowrank.penalties import Place, Sparse
 from seqfactor.methods.lowrank.planning import Plan
 from seqfactor.numerics.holdout import make_folds
-from seqfactor.numerics.masked import MaskedData, weighted, weights_of
+from seqfactor.numerics.masked import StoredData, weighted, weights_of
 from seqfactor.numerics.products import Factors
+from seqfactor.numerics.sparse import SparseData
 
 _N_FOLDS = 5
 # Given a part of the data, penalties and perhaps a start: the factors, and their held-out loss.
-Trial = Callable[[MaskedData, MaskedData, Plan, Factors | None], tuple[Factors, float]]
+Trial = Callable[[StoredData, StoredData, Plan, Factors | None], tuple[Factors, float]]
 
 
 def _splits(
-    place: Place, in_runs: bool, rng: np.random.Generator
-) -> Iterator[tuple[MaskedData, ...]]:
+    place: Place, in_runs: bool, counts: bool, rng: np.random.Generator
+) -> Iterator[tuple[StoredData, ...]]:
     """The cells to fit and the cells to predict. Hiding runs keeps neighbours from telling."""
-    size = prod(place.data.shape)
+    data, size = place.data, prod(place.data.shape)
+    if counts and isinstance(data, SparseData) and not (data.values % 1).any():
+        # The two halves of a Poisson count are independent, and both stay sparse.
+        half = rng.binomial(data.values.astype(np.int64), 0.5)
+        parts = (half, data.values - half)
+        yield tuple(SparseData(data.coords[:, p > 0], p[p > 0], data.shape) for p in parts)
+        return
     require_memory(120.0 * size, "Cross-validating a strength", "Give the strength as a number.")
     values, weights = place.data.to_array(), weights_of(place.data)
     runs = np.arange(place.length)
@@ -37,7 +44,7 @@ def _splits(
 
 
 def tune(
-    chosen: Plan, places: list[Place], trial: Trial, rng: np.random.Generator
+    chosen: Plan, places: list[Place], trial: Trial, rng: np.random.Generator, counts: bool = False
 ) -> tuple[Plan, pd.DataFrame | None]:
     """Replace each "auto" strength in turn by the one that best predicts hidden cells.
 
@@ -54,7 +61,9 @@ def tune(
     with Progress("Choosing the penalties"):
         for axis, k in open_:
             penalty, place = chosen[axis][k], places[axis]
-            splits = list(_splits(place, not (penalty.spatial or isinstance(penalty, Sparse)), rng))
+            splits = list(
+                _splits(place, not (penalty.spatial or isinstance(penalty, Sparse)), counts, rng)
+            )
             starts: list[Factors | None] = [None] * len(splits)
             losses: dict[float, float] = {}
             for strength in penalty.candidates(place):

@@ -39,6 +39,7 @@ class MultiresolutionRegression(TensorRegression):
     switch_level : int, default=1
         How many of the coarsest grids are fitted at full rank. With 0 the start is the plain one.
     smooth : float, default=0.01
+        As it would be if X and y had unit variance.
     bandwidth : float, default=0.05
     n_init : int, default=1
         The starts on the first low-rank grid.
@@ -88,13 +89,15 @@ class MultiresolutionRegression(TensorRegression):
         for axis in axes if self.smooth else ():
             places = np.linspace(0, 1, shape[axis])[:, None]
             kernel = gaussian(places, places, self.bandwidth)
-            matrices[axis - 1] = 2 * self.smooth * (np.diag(kernel.sum(axis=1)) - kernel)
+            matrices[axis - 1] = (
+                2 * self.smooth * self.unit_ * (np.diag(kernel.sum(axis=1)) - kernel)
+            )
         return matrices
 
     def _full_rank(self, grid: Array, Y: Array) -> Array:
         """This problem is convex, so coarser grids than the last would not change its answer."""
         flat, columns = grid.reshape(len(grid), -1), []
-        firm = self.ridge + 0.1 * np.vdot(flat, flat) / flat.shape[1]  # it is only a start
+        firm = 0.1 * np.vdot(flat, flat) / flat.shape[1]  # it is only a start
         for y in Y.T:
             sweep = replace(self._sweep(flat, y[:, None], [None]), ridge=firm, on_tensor=True)
             start = [np.zeros((1, flat.shape[1])), np.ones((1, 1)), np.zeros(1)]

@@ -40,7 +40,14 @@ def autocorrelation(values: Array, axis: int) -> Array:
     def products(array: Array) -> Array:
         return irfft(np.sum(np.abs(rfft(array, size, 0)) ** 2, axis=1), size)[:n]
 
-    covariances = products(np.nan_to_num(rows)) / products(1.0 * ~np.isnan(rows)).clip(0.5)
+    pairs = products(1.0 * ~np.isnan(rows))
+    # Regular gaps leave some lags with no pairs, or too few to trust.
+    known = np.flatnonzero(
+        pairs > np.maximum(0.5, 0.1 * pairs[0] ** 2 / rows.size * (1 - np.arange(n) / n))
+    )
+    covariances = np.interp(
+        np.arange(n), known, products(np.nan_to_num(rows))[known] / pairs[known]
+    )
     return covariances / (covariances[0] or 1.0)
 
 
@@ -200,6 +207,14 @@ def _interpolated(problem: Problem, axis: int) -> Iterator[Array]:
     yield problem.interpolated(axis)
 
 
+def _is_lattice(gaps: Array, axis: int) -> bool:
+    """Whether many cells are missing, in a pattern that repeats within a few steps."""
+    if gaps.shape[axis] < 12 or gaps.mean() < 0.2:
+        return False
+    repeats = autocorrelation(1.0 * gaps, axis)[: min(25, gaps.shape[axis] // 3)]
+    return bool(repeats.min() < 0 and repeats[repeats.argmin() :].max() > 0.8)
+
+
 def candidates(problem: Problem, names: tuple[Any, ...]) -> Iterator[tuple[str, Candidate]]:
     """The name and the function of each candidate that suits these data."""
     shape, size, serial = problem.values.shape, problem.values.size, problem.layout.serial
@@ -208,6 +223,10 @@ def candidates(problem: Problem, names: tuple[Any, ...]) -> Iterator[tuple[str, 
         yield f"interpolation along {names[axis]}", partial(_interpolated, axis=axis)
     if len(shape) > 1:
         yield "CP", _cp
+    # Between regular samples a wave and its alias look alike, and no hidden cell can tell them.
+    if any(_is_lattice(problem.gaps, axis) for axis in serial):
+        return
+    if len(shape) > 1:
         if sum(min(n, size // n) for n in shape) < 3 * _LONGEST_LEARNT:
             yield "nuclear norm, half truncated", partial(_nuclear, share=1 / 2)
             yield "nuclear norm, lightly truncated", partial(_nuclear, share=1 / 8)

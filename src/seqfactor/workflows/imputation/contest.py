@@ -13,7 +13,7 @@ from scipy.optimize import nnls
 
 from seqfactor.core.errors import InputError, SeqfactorWarning
 from seqfactor.core.progress import Progress
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 from seqfactor.workflows.imputation import gaps as shapes
 from seqfactor.workflows.imputation.candidates import (
     Candidate,
@@ -50,7 +50,7 @@ def _spreads(values: Array, axis: int) -> Array:
     sizes = np.sqrt(mean_over(values**2, axes))
     spreads = np.sqrt(mean_over((values - mean_over(values, axes)) ** 2, axes))
     few = np.sum(~np.isnan(values), axis=axes, keepdims=True) < 5
-    spreads = np.where((spreads > 1e-9 * sizes) & ~few, spreads, sizes)
+    spreads = np.where((spreads > 1e-14 * sizes) & ~few, spreads, sizes)
     return np.where(spreads > 0, spreads, np.median(spreads[spreads > 0]) if spreads.any() else 1.0)
 
 
@@ -114,6 +114,18 @@ def _completions(candidate: Candidate, problem: Problem) -> Iterator[Array]:
         yield np.maximum(problem.profile, lowest)
 
 
+def _tamed(errors: Array, kinds: Array) -> Array:
+    """Each row of errors, cut off far above its usual size, so that no spike picks the winner."""
+    errors = errors.copy()
+    for kind in np.unique(kinds):
+        own = errors[..., kinds == kind]
+        usual = np.quantile(np.abs(own), 0.9, axis=-1, keepdims=True)
+        # Where nine in ten are all but exact, the rest are the signal.
+        limit = np.where(usual > 1e-6 * np.abs(own).max(axis=-1, keepdims=True), 8 * usual, np.inf)
+        errors[..., kinds == kind] = own.clip(-limit, limit)
+    return errors
+
+
 def _errors(
     candidate: Candidate, whole: Problem, trials: list[tuple[Problem, Array]], kinds: Array
 ) -> Array:
@@ -122,19 +134,36 @@ def _errors(
     rows, best, idle = [], np.array(np.inf), 0
     for fits in zip(*(_completions(candidate, problem) for problem, _ in trials)):
         rows.append(np.concatenate([fit[hidden] for fit, (_, hidden) in zip(fits, trials)]) - truth)
-        losses = np.bincount(kinds, rows[-1] ** 2)
+        losses = np.bincount(kinds, _tamed(rows[-1], kinds) ** 2)
         best, idle = np.minimum(best, losses), 0 if (losses < 0.995 * best).any() else idle + 1
         if idle == _PATIENCE:
             break
     return np.array(rows)
 
 
-def _blend(errors: dict[str, Array]) -> tuple[Array, Array, Array]:
+def _blend(errors: dict[str, Array], kinds: Array) -> tuple[Array, Array, Array]:
     """Each candidate's best completion, its weight, and their errors followed by the average's."""
-    steps = np.array([np.sum(rows**2, axis=1).argmin() for rows in errors.values()])
+    steps = np.array([row_squares(_tamed(rows, kinds)).argmin() for rows in errors.values()])
     found = np.array([rows[step] for rows, step in zip(errors.values(), steps)])
-    weights = _weights(found)
+    weights = _weights(_tamed(found, kinds))
     return steps, weights, np.vstack([found, weights @ found])
+
+
+def _trials(
+    whole: Problem, rng: np.random.Generator
+) -> tuple[Array, list[tuple[Problem, Array]], Array]:
+    """The real gaps' kinds, problems with the cells to predict, and those cells' kinds."""
+    gaps, trials, own = whole.gaps, [], []
+    long, ends = shapes.telling_lengths(gaps), shapes.telling_ends(gaps, whole.layout.serial)
+    kinds, pieces = shapes.classify(gaps, long, ends)
+    for trial in range(int(np.clip(1e5 // gaps.size, 1, 5))):
+        hidden, scored = shapes.further_ends(gaps, ends, trial)
+        inside = shapes.look_alikes(kinds, pieces, rng) & ~hidden
+        inside &= not (gaps | hidden | inside).all()
+        values = np.where(hidden | inside, np.nan, whole.values)
+        trials.append((Problem(values, whole.layout), scored | inside))
+        own.append(shapes.classify(np.isnan(values), long, ends)[0][scored | inside])
+    return kinds, trials, np.concatenate(own)
 
 
 def fill(
@@ -147,18 +176,9 @@ def fill(
     """Fill data whose axes are sorted, and longer than 1."""
     layout, scales = _layout(values, positions, order, rng)
     whole = Problem(values / scales, layout)
-    long = shapes.telling_lengths(whole.gaps)
-    kinds, pieces = shapes.classify(whole.gaps, long)
+    kinds, trials, own = _trials(whole, rng)
     entrants, scales = dict(candidates(whole, names)), np.broadcast_to(scales, values.shape)
-    masks = [
-        shapes.look_alikes(kinds, pieces, rng)
-        for _ in range(int(np.clip(1e5 // values.size, 1, 5)))
-    ]
-    trials = [(Problem(np.where(hidden, np.nan, whole.values), layout), hidden) for hidden in masks]
-    cells = np.concatenate([np.flatnonzero(hidden) for hidden in masks])
-    own = np.concatenate(
-        [shapes.classify(problem.gaps, long)[0][hidden] for problem, hidden in trials]
-    )
+    cells = np.concatenate([np.flatnonzero(scored) for _, scored in trials])
 
     filled, undetermined = np.nan_to_num(whole.values), np.zeros(values.shape, bool)
     errors, misses, rows = {}, {}, []
@@ -172,19 +192,23 @@ def fill(
             progress.advance()
 
         # Each variable counts by its own typical error, whatever its unit or its signal.
-        ratios = _ratios(_blend(errors)[2][-1], cells, own, layout.variables, values.shape)
+        ratios = _ratios(
+            _tamed(_blend(errors, own)[2][-1], own), cells, own, layout.variables, values.shape
+        )
         errors, scales = (
             {name: e / ratios.take(cells) for name, e in errors.items()},
             scales * ratios,
         )
         for kind in map(int, np.unique(kinds[whole.gaps])):
             tested = own == kind if (own == kind).any() else np.full(len(own), True)
-            steps, weights, found = _blend({name: part[:, tested] for name, part in errors.items()})
-            if (axis := kind - shapes.SLICES) >= 0:
-                helps = np.sum(found[-1] ** 2) < 0.95 * np.sum(found[0] ** 2)
-                if not (axis in layout.serial and helps):
-                    undetermined |= kinds == kind
-                    weights, found[-1] = np.eye(len(weights))[0], found[0]
+            steps, weights, found = _blend(
+                {name: part[:, tested] for name, part in errors.items()}, own[tested]
+            )
+            best, plain = row_squares(_tamed(found[[-1, 0]], own[tested]))
+            unordered = kind >= shapes.SLICES and kind - shapes.SLICES not in layout.serial
+            if unordered or (kind >= shapes.ENDS and not best < 0.95 * plain):
+                undetermined |= kinds == kind
+                weights, found[-1] = np.eye(len(weights))[0], found[0]
             for name, step, weight in zip(entrants, steps, weights):
                 shares[name] += [(step, weight, kind)] * bool(weight)
             misses[kind] = np.abs(found[-1])

@@ -1,10 +1,12 @@
 """The kinds of gap that data have, and cells to hide that are shaped like them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from seqfactor.numerics.products import Array
 
-SCATTERED, RUNS, SLICES = 0, 1, 2  # a wholly missing slice is of the kind SLICES + its axis
+SCATTERED, RUNS, ENDS, SLICES = range(4)  # a wholly missing slice is of the kind SLICES + its axis
 _LONG = 8  # cells in a row
 _SHARE = 0.12  # of the observed cells are hidden at once
 
@@ -15,12 +17,20 @@ def _runs(gaps: Array, axis: int) -> tuple[Array, Array]:
     starts = rows.copy()
     starts[..., 1:] &= ~rows[..., :-1]
     numbers = starts.cumsum().reshape(rows.shape) * rows
-    return np.moveaxis(numbers, -1, axis), np.moveaxis(
-        np.bincount(numbers.ravel())[numbers] * rows, -1, axis
-    )
+    lengths = np.bincount(numbers.ravel())[numbers] * rows
+    return np.moveaxis(numbers, -1, axis), np.moveaxis(lengths, -1, axis)
 
 
-def classify(gaps: Array, long: dict[int, int]) -> tuple[Array, Array]:
+def _ends(gaps: Array, axis: int, least: int) -> Iterator[tuple[Array, Array]]:
+    """For each end of ``axis``, the cells' distances from it and each fibre's missing run there."""
+    length = gaps.shape[axis]
+    steps = np.arange(length).reshape([-1 if d == axis else 1 for d in range(gaps.ndim)])
+    for distances in (steps, length - 1 - steps):
+        run = np.where(gaps, length, distances).min(axis=axis, keepdims=True)
+        yield distances, np.where((run >= least) & (run < length), run, 0)
+
+
+def classify(gaps: Array, long: dict[int, int], ends: dict[int, int]) -> tuple[Array, Array]:
     """Each cell's kind of gap (-1 if it is observed), and a number for the piece that it is in."""
     kinds = np.where(gaps, SCATTERED, -1)
     pieces, longest = np.arange(gaps.size).reshape(gaps.shape), np.ones(gaps.shape, int)
@@ -35,7 +45,32 @@ def classify(gaps: Array, long: dict[int, int]) -> tuple[Array, Array]:
         numbers = _runs(empty, 0)[0] + (1 + gaps.ndim + axis) * gaps.size
         kinds = np.where(empty.reshape(spread), SLICES + axis, kinds)
         pieces = np.where(empty.reshape(spread), numbers.reshape(spread), pieces)
+    for axis, least in ends.items():
+        for distances, run in _ends(gaps, axis, least):
+            kinds[(distances < run) & ((kinds < SLICES) | (kinds == SLICES + axis))] = ENDS
     return kinds, pieces
+
+
+def telling_ends(gaps: Array, serial: list[int]) -> dict[int, int]:
+    """For each long, ordered axis, the missing run at an end that chance would not give."""
+    least = max(2, int(np.ceil(np.log(1e-3) / np.log(gaps.mean()))))
+    return {axis: min(least, 2 * _LONG) for axis in serial if gaps.shape[axis] >= _LONG}
+
+
+def further_ends(gaps: Array, ends: dict[int, int], trial: int) -> tuple[Array, Array]:
+    """The cells to hide next to gaps at the ends, and those of them to predict.
+
+    To fill an end is to extrapolate, which no gap in the middle can stand for. Each trial starts
+    further in.
+    """
+    hidden, scored = np.zeros((2, *gaps.shape), bool)
+    for axis, least in ends.items():
+        room = np.sum(~gaps, axis=axis, keepdims=True) // 3
+        for distances, run in _ends(gaps, axis, least):
+            reach = run + np.minimum(run + trial * run // 2, room)
+            hidden |= distances < reach
+            scored |= (distances < reach) & (distances >= reach - run)
+    return hidden & ~gaps, scored & ~gaps
 
 
 def telling_lengths(gaps: Array) -> dict[int, int]:
@@ -52,8 +87,8 @@ def telling_lengths(gaps: Array) -> dict[int, int]:
 def look_alikes(kinds: Array, pieces: Array, rng: np.random.Generator) -> Array:
     """Observed cells to hide: some pieces of each kind of gap, moved to other places."""
     observed, hidden = kinds < 0, np.zeros(kinds.shape, bool)
-    present = np.unique(kinds[~observed])
-    quota = max(1.0, _SHARE * observed.sum() / len(present))
+    present = np.unique(kinds[~observed & (kinds != ENDS)])
+    quota = max(1.0, _SHARE * observed.sum() / max(len(present), 1))
     for kind in present:
         cells = np.nonzero(kinds == kind)
         numbers = np.unique(pieces[cells], return_inverse=True)[1]

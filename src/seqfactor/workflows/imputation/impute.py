@@ -13,7 +13,7 @@ from seqfactor.core.parameters import PROBABILITY, Seed, generator
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.workflows.imputation.contest import AVERAGE, fill
-from seqfactor.workflows.imputation.gaps import RUNS, SCATTERED, SLICES
+from seqfactor.workflows.imputation.gaps import ENDS, RUNS, SCATTERED, SLICES
 
 
 @dataclass(frozen=True)
@@ -157,17 +157,19 @@ def imputation(X: Any, order: int | str | None = 0, random_state: Seed = None) -
         table, misses = outcome.table.assign(rmse=outcome.table.rmse * unit), outcome.misses
 
     values = np.where(missing, values * unit, given)
-    words = {SCATTERED: "Scattered gaps", RUNS: "Long runs"}
+    words = {SCATTERED: "Scattered gaps", RUNS: "Long runs", ENDS: "Gaps at the ends"}
     words |= {SLICES + k: f"Whole slices along {labels.names[d]}" for k, d in enumerate(kept)}
     findings, winners = [] if missing.any() else ["Nothing is missing."], []
     for kind, rows in table.groupby("gaps"):
         count, error = int(np.sum(kinds == kind)), rows.rmse.iloc[-1]
         if undetermined[kinds == kind].all():
-            along = kept[kind - SLICES]
-            empty = labels.index(along)[unfold(missing, along).all(axis=1)]
+            what = "the gaps at the ends"
+            if kind >= SLICES:
+                along = kept[kind - SLICES]
+                empty = labels.index(along)[unfold(kinds == kind, along).any(axis=1)]
+                what = f"{listing(empty)} along {labels.names[along]!r}"
             findings.append(
-                f"Nothing determines {listing(empty)} along {labels.names[along]!r}: those "
-                f"{counted(count, 'cell')} hold only means of the others."
+                f"Nothing determines {what} ({counted(count, 'cell')}), so means stand there."
             )
             warn(findings[-1])
             continue
