@@ -7,7 +7,6 @@ import numpy as np
 import pyttb
 import tensorly as tl
 from sklearn import decomposition
-from tensorly.regression import CPRegressor
 from tensorly.decomposition import (
     non_negative_parafac_hals,
     parafac,
@@ -15,6 +14,7 @@ from tensorly.decomposition import (
     tensor_ring_als,
     tensor_train,
 )
+from tensorly.regression import CPRegressor
 
 
 def tensorly_cp(init, linesearch=False):

@@ -182,6 +182,11 @@ def test_deep_gradients_match_differences(shape, rng):
     assert_allclose(np.concatenate([g.ravel() for g in evaluate(point)[1]]), numeric, atol=1e-6)
 
 
+def test_deep_factors_fit_a_tall_table(rng):
+    truth = planted((1000, 40), 4, rng, noise=0.1, nonnegative=True)[0]
+    assert sf.DeepMF(4, random_state=0).fit(with_gaps(truth, 0.5, rng)).error_ < 0.1
+
+
 def test_deep_factors_complete_a_curved_table(rng):
     def U(*size):
         return rng.uniform(-1, 1, size)

@@ -103,6 +103,9 @@ def test_coarse_grids_lead_to_the_best_fit_in_fewer_sweeps(rng):
         return relative_error(y[500:], model.predict(X[500:])), model.n_iter_
 
     error, sweeps = fitted(sf.MultiresolutionRegression(2, random_state=0))
-    plain = [fitted(sf.MultiresolutionRegression(2, n_levels=1, random_state=s)) for s in range(5)]
+    plain = [
+        fitted(sf.MultiresolutionRegression(2, n_levels=1, init="random", random_state=s))
+        for s in range(5)
+    ]
     assert error < 1.05 * min(plain)[0]
     assert sweeps < np.median([fit[1] for fit in plain])

@@ -1,6 +1,7 @@
 """Deep matrix and tensor factorisation, and the linear autoencoder."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from itertools import pairwise
 from math import sqrt
 from typing import Annotated, Any, ClassVar
@@ -28,7 +29,7 @@ from seqfactor.numerics.data import Equations
 from seqfactor.numerics.masked import MaskedData, StoredData, weights_of
 from seqfactor.numerics.perceptron import backward, forward
 from seqfactor.numerics.products import Array, Factors, expand, mode_product, unfold
-from seqfactor.numerics.svd import leading_eigh, triangle
+from seqfactor.numerics.svd import leading_eigh, leading_rows, triangle
 
 
 @estimator
@@ -111,16 +112,16 @@ class DeepMF(FactorModel):
         mean, spread = np.nanmean(values), np.nanstd(values) or 1.0
         self.mean_, self.spread_ = mean * unit, spread * unit
         start = [rng.standard_normal([widths[-1]] * values.ndim) / sqrt(widths[-1] ** values.ndim)]
-        for length in values.shape:
-            start.append(0.1 * rng.standard_normal((widths[0], length)))
-            start += [rng.standard_normal((b, a + 1)) / sqrt(a + 1) for a, b in pairwise(widths)]
-        target, mask = np.nan_to_num((values - mean) / spread), weights_of(data)
-        run = minimise(
-            lambda state: objective(state, target, mask, self._ridge),
-            start,
-            self.max_iter,
-            self.tol,
-        )
+        target, mask, scales = np.nan_to_num((values - mean) / spread), weights_of(data), [1.0]
+        for axis, length in enumerate(values.shape):
+            codes = 0.1 * rng.standard_normal((widths[0], length))
+            found = leading_rows(unfold(target, axis), widths[0])
+            codes[: len(found)] += 0.3 * sqrt(length) * found
+            layers = [rng.standard_normal((b, a + 1)) / sqrt(a + 1) for a, b in pairwise(widths)]
+            # A code answers to one slice and a layer to all, so their curvatures are far apart.
+            start, scales = [*start, codes, *layers], [*scales, sqrt(length), *[1.0] * len(layers)]
+        function = partial(objective, target=target, mask=mask, ridge=self._ridge)
+        run = minimise(function, start, self.max_iter, self.tol, scales)
         record(self, np.sqrt(2 * np.array(run.history) / data.sum_squares) * spread, run.converged)
         self.core_, parts = run.state[0], _by_axis(run.state)
         self.layers_ = [part[1:] for part in parts]

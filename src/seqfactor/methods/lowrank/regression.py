@@ -35,6 +35,11 @@ from seqfactor.numerics.data import shared_grams
 from seqfactor.numerics.products import Array, Factors, compose, khatri_rao
 
 
+def _kron(first: Array, second: Array) -> Array:
+    """NumPy's own spends longer on its arguments than these small products take."""
+    return (first[:, None, :, None] * second[:, None]).reshape(len(first) * len(second), -1)
+
+
 @dataclass
 class WeightSweep(Descent):
     """Solve each axis's factor in turn. The state is these, the outputs' factor and the intercept.
@@ -57,11 +62,15 @@ class WeightSweep(Descent):
         before, after = (
             khatri_rao(side) if side else ones for side in (factors[:axis], factors[axis + 1 :])
         )
+        if axis == len(factors) - 1:
+            return before @ X.reshape(len(X), -1, length)
         if before.shape[1] > after.shape[1]:
             partial = before @ X.reshape(len(X), before.shape[1], -1)
             return (partial.reshape(len(X), rank, length, -1) @ after[:, :, None])[..., 0]
         partial = (after @ X.reshape(-1, after.shape[1]).T).reshape(rank, len(X), -1, length)
-        return np.einsum("rnbl,rb->nrl", partial, before)
+        return (
+            np.einsum("rnbl,rb->nrl", partial, before) if axis else partial[:, :, 0].swapaxes(0, 1)
+        )
 
     def _loss(self, predicted: Array) -> float:
         if self.logistic:
@@ -93,12 +102,12 @@ class WeightSweep(Descent):
             sizes = (expit(now) * expit(-now))[:, 0].clip(1e-9)
             target = now + (self.Y - expit(now)) / sizes[:, None]
         centres = [self.intercept * (sizes @ part) / sizes.sum() for part in (design, target)]
-        scaled = (design - centres[0]) * np.sqrt(sizes)[:, None]
+        scaled = design - centres[0] if self.intercept else design
+        if self.logistic:
+            scaled, target = (part * np.sqrt(sizes)[:, None] for part in (scaled, target))
         gram = scaled.T @ scaled * (coupling @ coupling.T) + penalty
         gram.flat[:: len(gram) + 1] += 1e-14 * gram.trace() / len(gram) + 1e-300
-        weights = np.linalg.solve(
-            gram, np.vecdot(scaled.T @ (target * np.sqrt(sizes)[:, None]), coupling)
-        )
+        weights = np.linalg.solve(gram, np.vecdot(scaled.T @ target, coupling))
         shift = centres[1] - (centres[0] * weights) @ coupling
         for _ in range(30 * self.logistic):
             if value(weights, shift) <= value(current, offset):
@@ -118,10 +127,9 @@ class WeightSweep(Descent):
             ]
         for axis in range(n_axes):
             length, features = state[axis].shape[1], self.features(state[:n_axes], axis)
-            block = self.ridge * np.eye(length)
-            penalty = np.kron(self._across(state, axis), block)
+            penalty = _kron(self.ridge * self._across(state, axis), np.eye(length))
             if (rough := self.roughness[axis]) is not None:
-                penalty += np.kron(np.eye(rank), rough)
+                penalty += _kron(np.eye(rank), rough)
             design, coupling = features.reshape(len(features), -1), state[-2].repeat(length, axis=0)
             state[axis] = self._solve(
                 design, coupling, penalty, state, state[axis].ravel()
@@ -162,8 +170,10 @@ class TensorRegression(RegressorMixin, Estimator):
     loss : {"squared", "logistic"}, default="squared"
         "logistic" takes a 0/1 response, and predicts the probability of 1.
     fit_intercept : bool, default=True
+    init : {"svd", "random"}, default="svd"
+        The first start. "svd" is from the covariance of X with y.
     n_init : int, default=3
-        The first start is from the covariance of X with y, and the others are random.
+        Number of starts, of which the further ones are random; the best is kept.
     max_iter, tol, random_state
         As for `CP`.
 
@@ -188,9 +198,10 @@ class TensorRegression(RegressorMixin, Estimator):
     penalty: Annotated[str, one_of("factors", "tensor")] = "factors"
     loss: Annotated[str, one_of("squared", "logistic")] = "squared"
     fit_intercept: Flag = True
+    init: Annotated[str, one_of("svd", "random")] = "svd"
     n_init: PositiveInt = 3
     max_iter: PositiveInt = 1000
-    tol: NonNegative = 1e-6
+    tol: NonNegative = 1e-5
     random_state: Seed = None
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -221,9 +232,7 @@ class TensorRegression(RegressorMixin, Estimator):
             fitted.factors_ = [f[ranking].T for f in fix_signs(factors, range(len(factors)))]
             fitted.weights_, fitted.n_components_ = weights[ranking], len(weights)
             fitted.labels_, fitted.n_features_in_ = labels, prod(values.shape[1:])
-            if np.ptp(
-                values.reshape(len(Y), -1) @ fitted.coef_.reshape(-1, Y.shape[1])
-            ) < 1e-6 * np.ptp(Y * 1.0):
+            if np.abs(fitted.coef_).sum() * np.abs(values[:100]).max() < 1e-6 * np.ptp(Y * 1.0):
                 warn("Every weight is zero, so the model predicts a constant. Lower ridge.")
             fitted.outputs_ = None if flat else own.indexes[1]
         return self
@@ -231,9 +240,11 @@ class TensorRegression(RegressorMixin, Estimator):
     def _samples(self, values: Array, labels: Labels) -> tuple[Array, Labels]:
         if values.ndim < 2:
             raise InputError("X needs an axis of samples and at least one more. Reshape your data.")
-        refuse_gaps(values, labels, type(self).__name__)
-        check_finite(values, labels)
-        return np.ascontiguousarray(values, np.float64), labels
+        values = np.ascontiguousarray(values, np.float64)
+        if not np.isfinite(np.vdot(values, values)):
+            refuse_gaps(values, labels, type(self).__name__)
+            check_finite(values, labels)
+        return values, labels
 
     def _scale_ridge(self, X: Array, Y: Array) -> None:
         """``unit_`` turns a penalty on the factors of standardised data into one on these."""
@@ -264,13 +275,13 @@ class TensorRegression(RegressorMixin, Estimator):
         """Factors along those of a ``guess`` at B, or random, that predict on the scale of Y."""
         rank, shape = self.n_components, (*X.shape[1:], Y.shape[1])
         factors = normalise([rng.standard_normal((rank, length)) for length in shape])[1]
-        if guess is not None and guess.any():
+        if guess is not None and guess.any() and self.init == "svd":
             with warnings.catch_warnings(action="ignore", category=SeqfactorWarning):
                 found = CP(rank, n_init=1, max_iter=30, random_state=rng).fit(guess).factors_
             factors = [ours.T + 1e-3 * other for ours, other in zip(found, factors)]
         if Y.shape[1] == 1:
             factors[0], factors[-1] = factors[0] * factors[-1], np.ones((rank, 1))
-        factors[0] *= (Y.std() or 1.0) / (sqrt(np.vdot(X, X) / X.size * rank) or 1.0)
+        factors[0] *= (Y.std() or 1.0) / (sqrt(np.mean(X[:100] ** 2) * rank) or 1.0)
         return [*factors, np.zeros(Y.shape[1])]
 
     def predict(self, X: Any) -> Any:

@@ -29,7 +29,7 @@ class MultiresolutionRegression(TensorRegression):
 
     Parameters
     ----------
-    n_components, ridge, penalty, loss, fit_intercept, max_iter, tol, random_state
+    n_components, ridge, penalty, loss, fit_intercept, init, max_iter, tol, random_state
         As for `TensorRegression`.
     spatial_axes : list of axes, optional
         The axes of X that are a grid, in their order along it. By default, all those with at least
