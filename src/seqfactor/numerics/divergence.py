@@ -18,6 +18,7 @@ from seqfactor.numerics.kernels import compiled, pair_products, unpack_pairs
 from seqfactor.numerics.masked import MaskedData, StoredData, weights_of, zero_filled
 from seqfactor.numerics.products import Array, Factors, contract_others, khatri_rao
 from seqfactor.numerics.sparse import SparseData, stacked
+from seqfactor.numerics.threads import in_parts
 
 BETAS = {"frobenius": 2, "kl": 1, "is": 0}
 SURPRISE = 0.01  # of the mean: the least that a model is taken to predict for a held-out cell
@@ -206,14 +207,21 @@ class _SparseCounts(Divergence):
         self.constant = data.values @ (np.log(data.values + (data.values == 0)) - 1)
         self.by_axis = []
         for axis, length in enumerate(data.shape):
-            order = np.argsort(data.coords[axis], kind="stable")
+            order = np.argsort(data.coords[axis].astype(np.min_scalar_type(length)), kind="stable")
             others = np.delete(data.coords + data.offsets[:-1, None].astype(np.int32), axis, 0)
             bounds = np.r_[0, np.cumsum(np.bincount(data.coords[axis], minlength=length))]
             self.by_axis.append((bounds, others.take(order, 1), data.values[order]))
 
     def derivatives(self, factors: Factors, axis: int) -> tuple[Array, Array]:
         rows, first = stacked(factors), self.data.offsets[axis]
-        gram = _sparse_curvatures(*self.by_axis[axis], rows, first, self.tiny)
+        (bounds, others, counts), rank = self.by_axis[axis], len(factors[0])
+        gram = np.zeros((self.shape[axis], rank, rank))
+
+        def work(start: int, stop: int) -> None:
+            low, high = np.searchsorted(bounds[:-1], [start, stop])
+            _sparse_curvatures(bounds[low : high + 1], others, counts, rows, first + low, self.tiny, gram[low:high])
+
+        in_parts(work, self.data.n_stored)
         return gram, _totals(factors, axis)
 
     def divergence(self, factors: Factors) -> float:
@@ -240,11 +248,10 @@ def _dot(first: Array, second: Array) -> float:
 
 @compiled
 def _sparse_curvatures(
-    bounds: Array, others: Array, counts: Array, rows: Array, first: int, tiny: float
-) -> Array:
+    bounds: Array, others: Array, counts: Array, rows: Array, first: int, tiny: float, grams: Array
+) -> None:
     """A slice's cells are gathered a chunk at a time, so that the sums run along memory."""
     rank = rows.shape[1]
-    grams = np.zeros((len(bounds) - 1, rank, rank))
     z, weights = np.zeros((rank + 3, _CHUNK)), np.empty(_CHUNK)
     for i in range(len(grams)):
         for start in range(bounds[i], bounds[i + 1], _CHUNK):
@@ -280,7 +287,6 @@ def _sparse_curvatures(
         for r in range(rank):
             for s in range(r):
                 grams[i, s, r] = grams[i, r, s]
-    return grams
 
 
 @compiled

@@ -1,7 +1,7 @@
 """Sparse storage: a list of the cells that are not zero. The others are zeros, not gaps."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ import scipy.sparse
 from seqfactor.numerics.data import BLOCK_CELLS, CompleteData, shared_grams
 from seqfactor.numerics.kernels import compiled
 from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.threads import in_parts
 
 
 class SparseData(CompleteData):
@@ -111,7 +112,9 @@ class SparseData(CompleteData):
 
     def model_values(self, factors: Factors) -> Array:
         """The model at the stored cells."""
-        return _model_values(self.coords, stacked(factors), self.offsets)
+        fitted = np.empty(self.n_stored)
+        in_parts(partial(_model_values, self.coords, stacked(factors), self.offsets, fitted), len(fitted))
+        return fitted
 
     def residual(self, factors: Factors, weights: CompleteData | None = None) -> float:
         assert weights is None
@@ -152,10 +155,10 @@ def _mttkrp(
 
 
 @compiled
-def _model_values(coords: Array, rows: Array, offsets: Array) -> Array:
+def _model_values(coords: Array, rows: Array, offsets: Array, fitted: Array, start: int, stop: int) -> None:
     rank, last = rows.shape[1], len(coords) - 1
-    term, fitted = np.empty(rank), np.empty(coords.shape[1])
-    for cell in range(len(fitted)):
+    term = np.empty(rank)
+    for cell in range(start, stop):
         at = coords[0, cell]
         for r in range(rank):
             term[r] = rows[at, r]
@@ -167,4 +170,3 @@ def _model_values(coords: Array, rows: Array, offsets: Array) -> Array:
         for r in range(rank):
             total += term[r] * rows[at, r]
         fitted[cell] = total
-    return fitted

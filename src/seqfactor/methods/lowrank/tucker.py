@@ -1,7 +1,7 @@
 """The Tucker decomposition."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from math import prod
 from typing import Annotated, Any, ClassVar
 
@@ -98,7 +98,7 @@ class Tucker(Multilinear):
             raise InputError("fixed= holds axes of the starting model, so give one as init=.")
         driver = Driver(self.max_iter, self.tol, EXACT, explore=False)
         complete = DenseData(mean_filled(data)) if isinstance(data, MaskedData) else data
-        bases, core = self._start(complete, labels, held)
+        bases, core, slowness = self._start(complete, labels)
         free = [axis for axis in range(len(bases)) if axis not in held]
         ranks = [len(basis) for basis in bases]
         self.n_parameters_ = prod(ranks) + sum(basis.size for basis in bases)
@@ -120,6 +120,8 @@ class Tucker(Multilinear):
             method = _Iteration(data, ranks, free, 1 if self.init is None else 2)
             if not self._sketches(data, ranks):  # its first axis is then the one to revisit
                 method.turns.reverse()
+            # A pass leaves about this share of its gain for all later ones.
+            driver = replace(driver, tol=self.tol / min(max(10 * slowness, 1e-3), 1.0))
             run = driver.run(method, [*bases, core], reached)
             (*bases, core), error = run.state, run.history[-1] * data.sum_squares
             record(self, np.sqrt(run.history), run.converged)
@@ -151,23 +153,26 @@ class Tucker(Multilinear):
         real = not np.iscomplexobj(getattr(data, "values", 0.0))
         return large and real and self.method == "hooi" and not self.rtol and len(ranks) > 2
 
-    def _start(self, data: CompleteData, labels: Labels, held: list[int]) -> tuple[Factors, Array]:
+    def _start(self, data: CompleteData, labels: Labels) -> tuple[Factors, Array, float]:
+        """The bases, the core, and what was cut off over the weakest direction that was kept."""
         if self.init is not None:
             bases = _bases_like(self.init, labels)
-            return bases, _reduced(data, bases, range(len(bases)))
+            return bases, _reduced(data, bases, range(len(bases))), 1.0
         ranks, shape = self._ranks(data.shape), data.shape
         tail = (self.rtol or 0.0) ** 2 * data.sum_squares / len(shape)
         if self._sketches(data, ranks):
             rng = generator(0 if self.random_state is None else self.random_state)
             small, wide = compress(data, [rank + 3 for rank in ranks], rng)
             bases, core = _singular_bases(small, ranks, 0.0, True)
-            return [basis @ other for basis, other in zip(bases, wide)], core
+            weakest = min(np.linalg.norm(unfold(core, d)[-1]) for d in range(core.ndim)) ** 2
+            cut = max(np.vdot(small, small) - np.vdot(core, core), 0.0)
+            return [basis @ other for basis, other in zip(bases, wide)], core, cut / (weakest or cut or 1.0)
         bases, core = _singular_bases(as_array(data), ranks, tail, self.method != "hosvd")
         if any(len(basis) ** 2 > core.size for basis in bases):
             lower = [min(len(basis), core.size // len(basis)) for basis in bases]
             inner, core = _singular_bases(core, lower, 0.0, True)
             bases = [turn @ basis for turn, basis in zip(inner, bases)]
-        return bases, core
+        return bases, core, 1.0
 
     def _assemble(self, factors: Factors) -> Array:
         axis = self.sample_axis_
