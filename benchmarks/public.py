@@ -29,18 +29,33 @@ def _gap_problems(rng):
     parking = scipy.io.loadmat(FOLDER / "tensors/birmingham_parking.mat")["tensor"]
     parking = np.where(parking == 0, np.nan, parking)
     published = np.round(np.random.RandomState(1000).rand(*parking.shape) + 0.1) == 0
-    yield "Birmingham parking, the published 40% of cells", parking, published
-    yield "Birmingham parking, 20% of each car park's days", parking, rng.random((30, 77, 1)) < 0.2
-    yield "Birmingham parking, 20% of days everywhere", parking, rng.random((1, 77, 1)) < 0.2
+    yield "Birmingham parking, the published 40% of cells", parking, [published]
+    # A few freak days decide the error of any one draw of days.
+    for words, days in [
+        ("of each car park's days", (30, 77, 1)),
+        ("of days everywhere", (1, 77, 1)),
+    ]:
+        yield f"Birmingham parking, 20% {words} (5 draws)", parking, rng.random((5, *days)) < 0.2
+    macro = sf.datasets.load_macro()
     for name, X in [
         ("Traffic, 40 x 228", np.load(FOLDER / "tensors/traffic_40.npy")),
         ("IL-2 responses", sf.datasets.load_il2().values),
-        (
-            "US macroeconomics, standardised",
-            (lambda t: t / t.std())(sf.datasets.load_macro()).values,
-        ),
+        ("US macroeconomics, standardised", (macro / macro.std()).values),
     ]:
-        yield f"{name}, 30% of cells", X, rng.random(X.shape) < 0.3
+        yield f"{name}, 30% of cells", X, [rng.random(X.shape) < 0.3]
+
+
+def _draw(truth, hidden, seed):
+    """The mean squared errors of impute, each interpolation and each CP; coverage; seconds."""
+    X = np.where(hidden, np.nan, truth)
+    scored = np.isnan(X) & ~np.isnan(truth)
+    seconds, result = timed(partial(sf.imputation, X, random_state=seed))
+    fits = [result.filled, *(_interpolated(X, axis) for axis in range(X.ndim))]
+    for rank in (2, 5, 10, 20):
+        fits.append(sf.CP(rank, n_init=1, tol=1e-5, random_state=seed).fit(X).reconstruct())
+    lower, upper = result.interval()
+    covered = np.mean(((lower <= truth) & (truth <= upper))[scored])
+    return [*(np.mean((fit - truth)[scored] ** 2) for fit in fits), covered, seconds]
 
 
 def gaps(seed):
@@ -48,22 +63,10 @@ def gaps(seed):
     rng = np.random.default_rng(seed)
     yield "| Data, and what is hidden | `impute` | Interpolation | Masked CP | 90% intervals cover | Time (s) |"
     yield "|---|--:|--:|--:|--:|--:|"
-    for name, truth, hidden in _gap_problems(rng):
-        X = np.where(hidden, np.nan, truth)
-        scored = np.isnan(X) & ~np.isnan(truth)
-        seconds, result = timed(partial(sf.imputation, X, random_state=seed))
-        lines = [_interpolated(X, axis) for axis in range(X.ndim)]
-        fits = [
-            sf.CP(r, n_init=1, tol=1e-5, random_state=seed).fit(X).reconstruct()
-            for r in (2, 5, 10, 20)
-        ]
-        errors = [
-            min(np.sqrt(np.mean((f - truth)[scored] ** 2)) for f in g)
-            for g in ([result.filled], lines, fits)
-        ]
-        lower, upper = result.interval()
-        covered = np.mean(((lower <= truth) & (truth <= upper))[scored])
-        yield f"| {name} | {' | '.join(f'{e:.3g}' for e in errors)} | {covered:.0%} | {seconds:.1f} |"
+    for name, truth, masks in _gap_problems(rng):
+        *squares, covered, seconds = np.mean([_draw(truth, mask, seed) for mask in masks], axis=0)
+        ours, line, cp = (np.sqrt(min(part)) for part in np.split(squares, [1, 1 + truth.ndim]))
+        yield f"| {name} | {ours:.3g} | {line:.3g} | {cp:.3g} | {covered:.0%} | {seconds:.1f} |"
 
     times = {}
     for shape in [

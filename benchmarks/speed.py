@@ -37,9 +37,8 @@ def divergence_of(X, factors):
 
 
 def saito_of(X, factors):
-    ratios = X / (
-        factors.reconstruct() if hasattr(factors, "error_") else factors[0] @ factors[1].T
-    )
+    fitted = factors.reconstruct() if hasattr(factors, "error_") else factors[0] @ factors[1].T
+    ratios = X / fitted.clip(1e-12)
     return np.sum(ratios - np.log(ratios) - 1)
 
 

@@ -219,7 +219,9 @@ class _SparseCounts(Divergence):
 
         def work(start: int, stop: int) -> None:
             low, high = np.searchsorted(bounds[:-1], [start, stop])
-            _sparse_curvatures(bounds[low : high + 1], others, counts, rows, first + low, self.tiny, gram[low:high])
+            _sparse_curvatures(
+                bounds[low : high + 1], others, counts, rows, first + low, self.tiny, gram[low:high]
+            )
 
         in_parts(work, self.data.n_stored)
         return gram, _totals(factors, axis)

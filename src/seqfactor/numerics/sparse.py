@@ -113,7 +113,9 @@ class SparseData(CompleteData):
     def model_values(self, factors: Factors) -> Array:
         """The model at the stored cells."""
         fitted = np.empty(self.n_stored)
-        in_parts(partial(_model_values, self.coords, stacked(factors), self.offsets, fitted), len(fitted))
+        in_parts(
+            partial(_model_values, self.coords, stacked(factors), self.offsets, fitted), len(fitted)
+        )
         return fitted
 
     def residual(self, factors: Factors, weights: CompleteData | None = None) -> float:
@@ -155,7 +157,9 @@ def _mttkrp(
 
 
 @compiled
-def _model_values(coords: Array, rows: Array, offsets: Array, fitted: Array, start: int, stop: int) -> None:
+def _model_values(
+    coords: Array, rows: Array, offsets: Array, fitted: Array, start: int, stop: int
+) -> None:
     rank, last = rows.shape[1], len(coords) - 1
     term = np.empty(rank)
     for cell in range(start, stop):

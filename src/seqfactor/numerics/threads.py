@@ -17,7 +17,9 @@ def _pools() -> ThreadpoolController:
 
 def in_parts(work: Callable[[int, int], None], size: int) -> None:
     """Call ``work(start, stop)`` on parts of ``range(size)``, in as many threads as BLAS has."""
-    allowed = max((pool["num_threads"] for pool in _pools().select(user_api="blas").info()), default=1)
+    allowed = max(
+        (pool["num_threads"] for pool in _pools().select(user_api="blas").info()), default=1
+    )
     count = max(1, min(allowed, size // 15_000))
     edges = [size * k // count for k in range(count + 1)]
     with ThreadPoolExecutor(count) as pool:

@@ -166,7 +166,11 @@ class Tucker(Multilinear):
             bases, core = _singular_bases(small, ranks, 0.0, True)
             weakest = min(np.linalg.norm(unfold(core, d)[-1]) for d in range(core.ndim)) ** 2
             cut = max(np.vdot(small, small) - np.vdot(core, core), 0.0)
-            return [basis @ other for basis, other in zip(bases, wide)], core, cut / (weakest or cut or 1.0)
+            return (
+                [basis @ other for basis, other in zip(bases, wide)],
+                core,
+                cut / (weakest or cut or 1.0),
+            )
         bases, core = _singular_bases(as_array(data), ranks, tail, self.method != "hosvd")
         if any(len(basis) ** 2 > core.size for basis in bases):
             lower = [min(len(basis), core.size // len(basis)) for basis in bases]
