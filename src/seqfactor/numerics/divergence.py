@@ -228,7 +228,8 @@ class _SparseCounts(Divergence):
 
     def divergence(self, factors: Factors) -> float:
         logs = np.log(self.data.model_values(factors) + self.tiny)
-        return float(self.constant + np.sum(_totals(factors, -1)) - self.data.values @ logs)
+        fit = _dot(self.data.values, logs)  # BLAS's threads would spin on, in the way of ours
+        return float(self.constant + np.sum(_totals(factors, -1)) - fit)
 
 
 @compiled
@@ -241,7 +242,7 @@ def _curvatures(x: Array, model: Array, tiny: float, beta: int) -> None:
 
 @compiled
 def _dot(first: Array, second: Array) -> float:
-    """The inner product of two matrices, added up in double precision."""
+    """The inner product of two arrays, added up in double precision."""
     a, b, total = first.ravel(), second.ravel(), 0.0
     for i in range(len(a)):
         total += np.float64(a[i]) * np.float64(b[i])

@@ -125,7 +125,12 @@ class TRMF(Centred):
         learnt: Any = model.penalties_[axis][0]
         self.sequence_ = model.sequence_
         self.coefficients_ = learnt.coefficients
-        self.spectral_radius_ = np.array([_radius(learnt.lags, c) for c in self.coefficients_])
+
+    @property
+    def spectral_radius_(self) -> Array:
+        """Found when it is asked for, as its cost is the cube of the longest lag."""
+        lags = tuple(np.atleast_1d(self.lags))
+        return np.array([_radius(lags, row) for row in self.coefficients_])
 
     def _bridged_axes(self) -> list[int]:
         return [self.sample_axis_]
