@@ -165,7 +165,7 @@ class Tucker(Multilinear):
             small, wide = compress(data, [rank + 3 for rank in ranks], rng)
             bases, core = _singular_bases(small, ranks, 0.0, True)
             weakest = min(np.linalg.norm(unfold(core, d)[-1]) for d in range(core.ndim)) ** 2
-            cut = max(np.vdot(small, small) - np.vdot(core, core), 0.0)
+            cut = max(float(np.sum(small**2) - np.sum(core**2)), 0.0)
             return (
                 [basis @ other for basis, other in zip(bases, wide)],
                 core,
