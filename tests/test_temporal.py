@@ -36,10 +36,10 @@ def test_trmf_bridges_a_day_and_forecasts_the_next(rng):
 
 
 def test_a_random_walk_in_trmf_is_smoothing_by_first_differences(rng):
-    X, shared = seasons(rng)[1][:60], {"ridge": 0.5, "tol": 1e-15, "random_state": 0}
+    X, shared = seasons(rng)[1][:60], {"ridge": 0.5, "tol": 0, "max_iter": 3000, "random_state": 0}
     walk = sf.TRMF(2, strength=3, coefficients=[1], lag_ridge=0, standardize=False, **shared).fit(X)
     smooth = sf.CP(2, smooth=sf.Smooth(3, differences=1), **shared).fit(X)
-    assert_allclose(walk.reconstruct(), smooth.reconstruct(), atol=1e-5)
+    assert_allclose(walk.reconstruct(), smooth.reconstruct(), atol=1e-6)
 
 
 def bumps(rng):
