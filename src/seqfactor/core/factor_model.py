@@ -53,6 +53,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     # Whether each component is determined on its own, and not only the space that they span.
     identifiable: ClassVar[bool] = True
     additive: ClassVar[bool] = True
+    # Whether the fitted scores only approach those of ``transform``, which must then be asked.
+    rescores: ClassVar[bool] = False
     takes_gaps: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False
     keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse, and GPU arrays there
@@ -72,6 +74,10 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
     def _sample_axis(self, labels: Labels) -> int:
         return labels.axis(self.sample_axis, "sample_axis")
+
+    def _rows_first(self, data: StoredData) -> StoredData:
+        """A table with the samples as its rows."""
+        return data.transposed() if self.sample_axis_ else data
 
     def _bridged_axes(self) -> list[int]:
         """The axes along which a position with no data is still determined."""
@@ -139,6 +145,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def fit_transform(self, X: Any, y: object = None, **given: Any) -> Any:
         """Fit the model and return the scores of the slices along the sample axis."""
         self.fit(X, y, **given)
+        if self.rescores:
+            return self.transform(X)
         scores = self.factors_[self.sample_axis_] * self.weights_
         return self._label_scores(scores.astype(self.dtype_, copy=False), self.labels_)
 

@@ -19,9 +19,6 @@ class Centred(FactorModel):
 
     tables_only: ClassVar[bool] = True
 
-    def _rows_first(self, data: StoredData) -> StoredData:
-        return data.transposed() if self.sample_axis_ else data
-
     def _measure(self, rows: StoredData, unit: float, scale: bool) -> None:
         """Set each variable's mean and, if asked, its standard deviation."""
         counts = rows.counts[1].clip(1) if isinstance(rows, MaskedData) else rows.shape[0]

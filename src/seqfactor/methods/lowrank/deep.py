@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from functools import partial
 from itertools import pairwise
 from math import sqrt
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 
@@ -88,10 +88,7 @@ class DeepMF(FactorModel):
 
     additive: ClassVar[bool] = False
     identifiable: ClassVar[bool] = False
-
-    def fit_transform(self, X: Any, y: object = None, **given: Any) -> Any:
-        """Fit the model, and find the codes of the slices along the sample axis."""
-        return self.fit(X, y, **given).transform(X)
+    rescores: ClassVar[bool] = True
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         rng = generator(self.random_state)

@@ -41,10 +41,7 @@ class Multilinear(FactorModel):
 
     additive: ClassVar[bool] = False
     identifiable: ClassVar[bool] = False
-
-    def fit_transform(self, X: Any, y: object = None, **given: Any) -> Any:
-        """Fit the model, and score the slices along the sample axis by least squares."""
-        return self.fit(X, y, **given).transform(X)
+    rescores: ClassVar[bool] = True
 
     def _restraint(self, data: StoredData, n_parameters: int) -> float:
         return restraint(data, n_parameters / sum(data.shape), self.shrinkage)

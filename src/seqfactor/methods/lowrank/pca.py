@@ -110,9 +110,6 @@ class PCA(Penalised):
     tables_only: ClassVar[bool] = True
     identifiable: ClassVar[bool] = False
 
-    def _rows_first(self, data: StoredData) -> StoredData:
-        return data.transposed() if self.sample_axis_ else data
-
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         places, plan = self._plan(data, labels, unit)
         self.setting_ = self.cv_table_ = None

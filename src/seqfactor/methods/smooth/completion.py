@@ -83,10 +83,7 @@ class SmoothCPCompletion(FactorModel):
     random_state: Seed = None
 
     identifiable: ClassVar[bool] = False
-
-    def fit_transform(self, X: Any, y: object = None, **given: Any) -> Any:
-        """Fit the model, and score the slices along the sample axis."""
-        return self.fit(X, y, **given).transform(X)
+    rescores: ClassVar[bool] = True
 
     def _strengths(self, labels: Labels) -> Array:
         given, strengths = self.smooth, np.zeros(len(labels.shape))

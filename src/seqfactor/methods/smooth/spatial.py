@@ -1,5 +1,6 @@
 """What the models of spots in space share: finding and standardising their coordinates."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from seqfactor.core.tensors import numeric
 from seqfactor.numerics.products import Array
 
 
-class Spatial:
+class Spatial(ABC):
     """A mixin for factor models whose samples have coordinates."""
 
     sample_axis: Any
@@ -58,8 +59,9 @@ class Spatial:
             raise InputError(f"coordinates needs {len(self.centre_)} columns, as in the fit.")
         return (points - self.centre_) / self.radius_
 
+    @abstractmethod
     def _scores_at(self, points: Array) -> Array:
-        raise NotImplementedError
+        """The fitted scores at standardised points, one component per row."""
 
     def predict_scores(self, coordinates: Any) -> Any:
         """The scores at new places, where nothing was measured: one row for each."""
