@@ -46,3 +46,26 @@ def planted(shape, rank, rng, noise=0.0, nonnegative=False):
 
 def with_gaps(X, share, rng):
     return np.where(rng.random(X.shape) < share, np.nan, X)
+
+
+def log_linear(shape, sets, rng, size=1.0):
+    """A tensor with random zero-mean effects on these sets of axes, and the effects."""
+    logs, effects = np.zeros(shape), {}
+    for axes in sets:
+        effect = size * rng.standard_normal([shape[d] for d in axes])
+        for k in range(effect.ndim):
+            effect -= effect.mean(axis=k, keepdims=True)
+        effects[axes] = effect
+        logs += np.expand_dims(effect, [d for d in range(len(shape)) if d not in axes])
+    return np.exp(logs), effects
+
+
+def proportional_fit(X, sets, weights=None, sweeps=400):
+    """Rescale the whole array to each marginal in turn."""
+    weights, Q = np.ones(X.shape) if weights is None else weights, np.ones(X.shape)
+    for _ in range(sweeps):
+        for axes in sets:
+            others = tuple(d for d in range(X.ndim) if d not in axes)
+            have = np.sum(weights * Q, others, keepdims=True)
+            Q = Q * np.sum(weights * X, others, keepdims=True) / np.where(have > 0, have, 1)
+    return Q

@@ -34,6 +34,7 @@ from .workflows.imputation.impute import impute as impute
 
 __version__: str
 from . import datasets as datasets
+from .diagnostics.interactions import interaction_table as interaction_table
 from .diagnostics.oscillation.table import oscillation_test as oscillation_test
 from .diagnostics.rank import select_rank as select_rank
 from .diagnostics.scores import core_consistency as core_consistency
@@ -42,5 +43,11 @@ from .diagnostics.scores import factor_match_score as factor_match_score
 from .io.models import load as load
 from .io.models import save as save
 from .io.reading import read as read
+from .methods.manybody.boltzmann import BoltzmannMachine as BoltzmannMachine
+from .methods.manybody.coordinates import from_eta as from_eta
+from .methods.manybody.coordinates import from_theta as from_theta
+from .methods.manybody.coordinates import to_eta as to_eta
+from .methods.manybody.coordinates import to_theta as to_theta
+from .methods.manybody.manybody import ManyBody as ManyBody
 from .report.panels import plot as plot
 from .workflows.analysis import analyze as analyze

@@ -16,6 +16,7 @@ from seqfactor.numerics.products import Array
 State = list[Array]
 _PROBE = 6  # steps in which a way out of a local minimum must pay off
 _TRIES = 3
+_FEWER = "Raise max_iter, or ask for fewer components."
 
 
 class ConvergenceWarning(SeqfactorWarning, exceptions.ConvergenceWarning):
@@ -147,12 +148,12 @@ def _is_brisk(history: list[float]) -> bool:
     return len(history) > 2 and 6 * (history[-2] - history[-1]) < history[-3] - history[-2]
 
 
-def record(model: Any, history: Array | list[float], converged: bool) -> None:
+def record(model: Any, history: Array | list[float], converged: bool, remedy: str = _FEWER) -> None:
     """Give an iterative model its ``n_iter_``, ``history_`` and ``converged_``, or warn."""
     model.history_, model.n_iter_, model.converged_ = np.asarray(history), len(history), converged
     if not converged and model.tol > 0:
         warn(
             f"{type(model).__name__} was still improving after max_iter={model.max_iter} "
-            "iterations. Raise max_iter, or ask for fewer components.",
+            f"iterations. {remedy}",
             ConvergenceWarning,
         )

@@ -19,6 +19,7 @@ from seqfactor.core.labels import (
     in_order_of,
     match,
     positions_of,
+    sliced,
     strip,
 )
 from seqfactor.core.parameters import Axis, OptionalAxis
@@ -222,20 +223,9 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         of positions. On an axis without labels, positions are the labels.
         """
         self._check_fitted()
-        factors, labels = self._terms(), self.labels_
-        for key, wanted in (where or {}).items():
-            axis = labels.axis(key)
-            index = labels.index(axis)
-            if not isinstance(wanted, slice):
-                chosen = pd.Index(wanted if pd.api.types.is_list_like(wanted) else [wanted])
-                wanted = index.get_indexer_for(chosen)
-                if (wanted < 0).any():
-                    raise InputError(
-                        f"{listing(chosen[~chosen.isin(index)])} is not a label along "
-                        f"{labels.names[axis]!r}. Its labels are {listing(index)}."
-                    )
+        factors, (chosen, labels) = self._terms(), sliced(self.labels_, where or {})
+        for axis, wanted in chosen.items():
             factors[axis] = factors[axis][:, wanted]
-            labels = labels.along(axis, factors[axis].shape[1], index[wanted])
         return self._compose(factors, labels)
 
     def complete(self, X: Any) -> Any:

@@ -1,7 +1,7 @@
 """Labels come off the user's data, and go back on results, here and nowhere else."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal, Self
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
-from seqfactor.numerics.data import BLOCK_CELLS
+from seqfactor.numerics.data import BLOCK_CELLS, CompleteData
 from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.products import Array
 
@@ -139,6 +139,8 @@ def _sparse(X: Any) -> Array | StoredData:
 
 def unwrap(X: Any) -> tuple[Any, Labels]:
     """`strip`, except that sparse data, and those on a GPU, stay as they are stored."""
+    if isinstance(X, CompleteData):
+        return X, Labels.bare(X.shape)
     if isinstance(X, pd.Series):
         X = X.to_frame("value" if X.name is None else X.name)
     if isinstance(X, pd.DataFrame):
@@ -249,6 +251,24 @@ def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
                 f"{listing(index[index.duplicated()].unique())}. Make them unique."
             )
     return given.get_indexer(wanted)
+
+
+def sliced(labels: Labels, where: Mapping[Any, Any]) -> tuple[dict[int, Any], Labels]:
+    """The positions meant by a label, a list of labels or a slice on some axes, and their labels."""
+    chosen = {}
+    for key, wanted in where.items():
+        axis = labels.axis(key)
+        index = labels.index(axis)
+        if not isinstance(wanted, slice):
+            asked = pd.Index(wanted if pd.api.types.is_list_like(wanted) else [wanted])
+            wanted = index.get_indexer_for(asked)
+            if (wanted < 0).any():
+                raise InputError(
+                    f"{listing(asked[~asked.isin(index)])} is not a label along "
+                    f"{labels.names[axis]!r}. Its labels are {listing(index)}."
+                )
+        chosen[axis], labels = wanted, labels.along(axis, len(index[wanted]), index[wanted])
+    return chosen, labels
 
 
 def match(values: Any, labels: Labels, known: Labels, new_axis: int | None) -> tuple[Any, Labels]:

@@ -70,23 +70,21 @@ def refuse_gaps(values: Array, labels: Labels, name: str) -> None:
         )
 
 
-def with_weights(data: StoredData, labels: Labels, cell_weights: Any) -> StoredData:
-    """The data with a weight for each cell. Only their ratios matter: their mean becomes 1."""
+def cell_weights_for(cell_weights: Any, values: Array, labels: Labels) -> Array:
+    """A weight for each cell, and 0 for a gap. Only their ratios matter: their mean becomes 1."""
     weights, own = numeric(cell_weights)
-    if own.kind != "array" and weights.ndim == len(data.shape):
+    if own.kind != "array" and weights.ndim == values.ndim:
         weights = match(weights, own, labels, None)[0]
     elif own.kind == "xarray" and set(own.names) < set(labels.names):
-        full = cell_weights.broadcast_like(labels.to_xarray(np.broadcast_to(0.0, data.shape)))
-        return with_weights(data, labels, full)
+        full = cell_weights.broadcast_like(labels.to_xarray(np.broadcast_to(0.0, values.shape)))
+        return cell_weights_for(full, values, labels)
     try:
-        weights = np.broadcast_to(weights.astype(np.float64), data.shape)
+        weights = np.broadcast_to(weights.astype(np.float64), values.shape)
     except ValueError:
         raise InputError(
-            f"cell_weights has the shape {weights.shape}, and the data {data.shape}. Give a "
+            f"cell_weights has the shape {weights.shape}, and the data {values.shape}. Give a "
             "weight for each cell, or an array that broadcasts to them."
         ) from None
-    require_memory(48.0 * weights.size, "A fit with weights", "Fit a part of the data.")
-    values = data.to_array()
     weights = np.where(np.isnan(values), 0.0, weights)
     if (bad := ~np.isfinite(weights) | (weights < 0)).any():
         found = describe_cells(bad, labels, "negative or missing value")
@@ -96,7 +94,14 @@ def with_weights(data: StoredData, labels: Labels, cell_weights: Any) -> StoredD
             "cell_weights is zero at every observed cell, which leaves nothing to fit."
         )
     weights /= weights.max()
-    return data if weights.min() == 1 else weighted(values, weights / weights[weights > 0].mean())
+    return weights / weights[weights > 0].mean()
+
+
+def with_weights(data: StoredData, labels: Labels, cell_weights: Any) -> StoredData:
+    require_memory(48.0 * prod(data.shape), "A fit with weights", "Fit a part of the data.")
+    values = data.to_array()
+    weights = cell_weights_for(cell_weights, values, labels)
+    return data if (weights == 1).all() else weighted(values, weights)
 
 
 def check_finite(values: Array, labels: Labels) -> float:

@@ -1,0 +1,1 @@
+"""Many-body approximation and mixtures of non-negative tensors."""

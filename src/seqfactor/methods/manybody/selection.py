@@ -1,0 +1,192 @@
+"""A stepwise search for the interactions that the data support."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import log, prod, sqrt
+
+import numpy as np
+from scipy.special import rel_entr
+
+from seqfactor.core.progress import Progress
+from seqfactor.methods.manybody.interactions import Interactions
+from seqfactor.methods.manybody.problem import Fit
+from seqfactor.methods.manybody.solver import Solver
+from seqfactor.methods.manybody.target import Sums, Target
+from seqfactor.numerics import elimination
+from seqfactor.numerics.elimination import Scope, lengths
+from seqfactor.numerics.holdout import make_folds
+from seqfactor.numerics.products import Array
+
+_TRIED = 12  # of the most promising interactions are fitted before the search gives up
+_WIDEST = 2**20  # cells of a table that a search in a larger tensor may make
+
+
+@dataclass(frozen=True)
+class Trial:
+    fit: Fit
+    value: float
+    losses: Array | None = None
+
+
+class Judge(ABC):
+    """Fits models to ``target``, each once, and says whether the larger of two is worth it."""
+
+    def __init__(self, target: Target, solver: Solver) -> None:
+        self.target, self.trials = target, dict[Interactions, Trial]()
+        self.solver = replace(solver, name="auto", tol=1e-6, max_iter=100, thorough=False)
+
+    def __call__(self, model: Interactions) -> Trial:
+        if model not in self.trials:
+            self.trials[model] = self._try(model)
+        return self.trials[model]
+
+    @abstractmethod
+    def _try(self, model: Interactions) -> Trial: ...
+
+    @abstractmethod
+    def prefers(self, larger: Trial, smaller: Trial) -> bool: ...
+
+
+class Bic(Judge):
+    def __init__(self, target: Target, solver: Solver, n_samples: float) -> None:
+        super().__init__(target, solver)
+        self.n_samples = n_samples
+
+    def _try(self, model: Interactions) -> Trial:
+        fit = self.solver.fit(model, self.target)
+        deviance = 2 * self.n_samples * fit.divergence(self.target)
+        return Trial(fit, deviance + model.n_parameters * log(max(self.n_samples, 3)))
+
+    def prefers(self, larger: Trial, smaller: Trial) -> bool:
+        return larger.value < smaller.value
+
+
+class HeldOut(Judge):
+    """The squared error of the square roots of hidden cells, which a zero cannot make infinite."""
+
+    def __init__(self, target: Target, solver: Solver, rng: np.random.Generator) -> None:
+        super().__init__(target, solver)
+        shape, seen = target.shape, True if target.weights is None else target.weights > 0
+        folds = make_folds(shape, 0, np.arange(shape[0]), 5, rng).fold
+        self.hidden = []
+        for k in range(int(np.clip(2e5 // prod(shape), 1, 5))):
+            cells = folds == k
+            if 0.7 < np.mean(seen) < 0.98:  # the real gaps, moved, in place of half of the fold
+                moved = np.roll(~seen, [rng.integers(n) for n in shape], target.axes)
+                cells = moved | (cells & (rng.random(shape) < 0.5))
+            self.hidden.append(cells & seen)
+        pairs = [(cells, target.hiding(cells)) for cells in self.hidden]
+        self.folds = [(cells, rest) for cells, rest in pairs if cells.any() and rest.total > 0]
+
+    def _try(self, model: Interactions) -> Trial:
+        losses, counts, fit = *np.zeros((2, *self.target.shape)), None
+        for cells, rest in self.folds:
+            fit = self.solver.fit(model, rest)
+            fitted = fit.dense()
+            if (loose := self.solver.undetermined(fit, rest) & cells).any():
+                fitted[loose] = self.solver.stand_ins(fit, rest, loose)
+            truth = rest.dense()[cells] / self.target.total
+            losses[cells] += (
+                np.sqrt(fitted[cells] * rest.total / self.target.total) - truth**0.5
+            ) ** 2
+            counts += cells
+        losses = losses[counts > 0] / counts[counts > 0] * self.target.n_cells
+        fit = fit or self.solver.fit(model, self.target)
+        return Trial(fit, float(losses.mean()) if losses.size else 0.0, losses)
+
+    def prefers(self, larger: Trial, smaller: Trial) -> bool:
+        assert larger.losses is not None and smaller.losses is not None
+        gains = smaller.losses - larger.losses
+        return len(gains) > 2 and gains.mean() > 2 * gains.std() / sqrt(len(gains)) + 1e-9
+
+
+def _absent(model: Interactions) -> Iterator[Scope]:
+    """With few axes any term may join; with many, only one whose subsets are all there."""
+    axes = [axis for axis, length in enumerate(model.shape) if length > 1]
+    terms = set(combinations(axes, 2))
+    if len(axes) <= 6:
+        terms.update(term for size in range(3, 7) for term in combinations(axes, size))
+    for scope in model.closure if len(axes) > 6 else ():
+        wider = (tuple(sorted({*scope, axis})) for axis in axes if scope and axis > scope[-1])
+        terms.update(t for t in wider if all(f in model for f in combinations(t, len(t) - 1)))
+    return (term for term in sorted(terms) if term not in model)
+
+
+def _promising(fit: Fit, target: Target) -> list[Interactions]:
+    """Larger models, by what one scaling of the new term would gain for each of its parameters."""
+    model, merits = fit.model, {}
+    small = target.weights is not None or prod(model.shape) <= _WIDEST
+    if small:
+        sums = Sums(fit.dense() * (1.0 if target.weights is None else target.weights))
+    limit = max(_WIDEST, getattr(target.data, "size", 0))
+    for term in _absent(model):
+        if prod(lengths(term, model.shape)) > limit:
+            continue
+        found = (
+            sums.marginal(term) if small else elimination.marginal(fit.tables, model.shape, term)
+        )
+        gain = rel_entr(target.marginal(term), found / found.sum() + 1e-300).sum()
+        faces = Interactions.of(
+            ([d for d in s if d in term] for s in model.generators), model.shape
+        )
+        merits[term] = gain / (prod(lengths(term, model.shape)) - 1 - faces.n_parameters)
+    larger = [model.plus(term) for term in sorted(merits, key=lambda t: -merits[t])[:_TRIED]]
+    plans = (elimination.marginal_plan(other.generators, model.shape, ()) for other in larger)
+    return [other for other, plan in zip(larger, plans) if plan.widest <= limit]
+
+
+def search(judge: Judge) -> list[Trial]:
+    """From independence, add or drop one interaction at a time while the judge prefers that."""
+    target = judge.target
+    path = [judge(Interactions.of(([axis] for axis in target.axes), target.shape))]
+    with Progress("Choosing interactions") as progress:
+        while True:
+            now, seen = path[-1], {trial.fit.model for trial in path}
+            model = now.fit.model
+            larger = (judge(other) for other in _promising(now.fit, target) if other not in seen)
+            found = next((trial for trial in larger if judge.prefers(trial, now)), None)
+            if found is None:
+                smaller = (model.without(scope) for scope in model.generators if len(scope) > 1)
+                trials = [judge(other) for other in smaller if other not in seen]
+                spare = (trial for trial in trials if not judge.prefers(now, trial))
+                found = min(spare, key=lambda trial: trial.value, default=None)
+            if found is None:
+                return path
+            path.append(found)
+            progress.advance()
+
+
+def dispersion(fit: Fit, target: Target) -> tuple[float, int]:
+    """Pearson's statistic over its degrees of freedom, about 1 for Poisson counts; and those."""
+    fitted = fit.dense() * target.total
+    weights = np.broadcast_to(1.0 if target.weights is None else target.weights, target.shape)
+    live = (fitted > 0) & (weights > 0)
+    freedom = int(live.sum()) - 1 - fit.model.n_parameters
+    squares = weights[live] * (target.dense()[live] - fitted[live]) ** 2 / fitted[live]
+    return (float(squares.sum()) / freedom, freedom) if freedom > 0 else (1.0, 0)
+
+
+def _is_poisson(fit: Fit, target: Target) -> bool:
+    """Whole numbers may be measurements, whose noise BIC would take for interactions."""
+    ratio, freedom = dispersion(fit, target)
+    if freedom == 0:
+        return target.weights is None and target.n_cells < 1000
+    room = 4 * sqrt(2 / freedom)
+    return ratio < 1.5 + room and (ratio > 0.5 - room or target.total < 5 * target.n_cells)
+
+
+def select(
+    target: Target, solver: Solver, criterion: str, n_samples: float, rng: np.random.Generator
+) -> tuple[str, list[Trial]]:
+    """The criterion that was used, and the models that the search went through."""
+    if criterion == "bic" or (criterion == "auto" and target.is_counts):
+        path = search(Bic(target, solver, n_samples))
+        if (
+            criterion == "bic"
+            or not hasattr(target.data, "size")
+            or _is_poisson(path[-1].fit, target)
+        ):
+            return "bic", path
+    return "heldout", search(HeldOut(target, solver, rng))

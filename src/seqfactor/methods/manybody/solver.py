@@ -1,0 +1,141 @@
+"""The choice among the many-body solvers, and what they do at zeros and gaps."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+import scipy.sparse
+
+from seqfactor.core.driver import Run
+from seqfactor.methods.manybody import proportional
+from seqfactor.methods.manybody.interactions import Interactions
+from seqfactor.methods.manybody.natural import natural_gradient
+from seqfactor.methods.manybody.problem import Fit, Problem
+from seqfactor.methods.manybody.target import Target
+from seqfactor.numerics.elimination import spread
+from seqfactor.numerics.products import Array
+
+_METHODS = {"ipf": proportional.sweeps, "em": proportional.em, "natural_gradient": natural_gradient}
+_STALLED = 150  # sweeps
+_SMALL = 20_000  # cells that a linear programme can take
+
+
+def limit_support(problem: Problem, possible: Array) -> Array | None:
+    """The cells that stay positive in the limit, if some of the ``possible`` ones do not.
+
+    An observed zero stays positive if mass can be moved onto it, from cells that are not zero,
+    with no change to a marginal (Fienberg and Rinaldo 2012).
+    """
+    from scipy.optimize import linprog
+
+    cells, shape = np.nonzero(possible), problem.shape
+    zero, places, offset = problem.target.dense()[possible] == 0, [], 0
+    for scope, table in zip(problem.scopes, problem.wanted):
+        places.append(offset + np.ravel_multi_index([cells[d] for d in scope], table.shape))
+        offset += table.size
+    columns = np.tile(np.arange(len(zero)), len(places))
+    sums = scipy.sparse.csc_array((np.ones(len(columns)), (np.concatenate(places), columns)))
+    # The mass moved onto a zero is split into a part up to 1, which is counted, and the rest.
+    count = int(zero.sum())
+    bounds = [(0.0, 1.0)] * count + [(0.0 if empty else -np.inf, np.inf) for empty in zero]
+    found = linprog(
+        np.r_[-np.ones(count), np.zeros(len(zero))],
+        A_eq=scipy.sparse.hstack([sums[:, zero], sums]),
+        b_eq=np.zeros(sums.shape[0]),
+        bounds=bounds,
+    )
+    if not found.success or (stays := found.x[:count] > 0.5).all():
+        return None
+    support = np.ones(shape)
+    support[tuple(axis[zero][~stays] for axis in cells)] = 0
+    return support
+
+
+@dataclass(frozen=True)
+class Solver:
+    name: str = "auto"
+    max_iter: int = 1000
+    tol: float = 1e-9
+    smoothing: float = 0.0
+    ridge: float = 0.0
+    thorough: bool = True  # whether to look for cells that vanish or are undetermined unobviously
+
+    def fit(self, model: Interactions, target: Target) -> Fit:
+        problem = Problem(model, target, self.smoothing)
+        if self.ridge and max(map(len, model.generators)) > 1:
+            from seqfactor.methods.manybody.effects import fit_with_ridge
+
+            return fit_with_ridge(problem, self.ridge, self.max_iter, self.tol)
+        if self.name == "auto" and target.weights is None and (tree := model.separators()):
+            return Fit(model, proportional.closed_form(problem, tree), [], True, "closed form")
+
+        name, size = "ipf" if self.name == "auto" else self.name, prod(model.shape)
+        # With many axes, a sweep costs about as much as a step of Newton's method.
+        brief = 5 if self.name == "auto" and len(model.generators) > 3 * len(model.shape) else None
+        first = min(self.max_iter, brief or _STALLED) if self.tol else self.max_iter
+        run = _METHODS[name](problem, problem.start(), first, self.tol)
+        if not run.converged and self.name == "auto" and self.tol:
+            name = "natural_gradient" if size <= 2**24 and model.n_parameters <= 3000 else name
+            run = self._continued(name, problem, run, _STALLED // 3)
+        if self.thorough and self.tol and (support := self._support(problem, run)) is not None:
+            problem = replace(problem, support=support)
+            run = self._continued(name, problem, Run([problem.start()], [], False), _STALLED)
+        name = "ipf" if self.name == "auto" and not run.converged else name
+        run = self._continued(name, problem, run, self.max_iter)
+        arrays = problem.arrays(run.state[0])
+        return Fit(model, arrays, run.history, run.converged, name, problem.support)
+
+    def _continued(self, name: str, problem: Problem, run: Run, most: int) -> Run:
+        if run.converged or (room := min(most, self.max_iter - len(run.history))) <= 0:
+            return run
+        rest = _METHODS[name](problem, run.state[0], room, self.tol)
+        return Run(rest.state, run.history + rest.history, rest.converged)
+
+    def _support(self, problem: Problem, run: Run) -> Array | None:
+        target = problem.target
+        if self.smoothing or prod(problem.shape) > _SMALL or problem.model.separators():
+            return None
+        observed = True if target.weights is None else target.weights > 0
+        if not (zeros := (target.dense() == 0) & observed).any():
+            return None
+        fitted = Fit(problem.model, problem.arrays(run.state[0]), [], True, "").dense()
+        possible = (fitted > 0) & observed
+        lowest = fitted[zeros & possible].min(initial=np.inf)
+        suspect = lowest < (100 * self.tol if run.converged else np.inf)
+        return limit_support(problem, possible) if suspect else None
+
+    def undetermined(self, fit: Fit, target: Target) -> Array:
+        """The gaps whose values could change with no change to an observed cell."""
+        model, flagged = fit.model, np.zeros(target.shape, bool)
+        if target.weights is None:
+            return flagged
+        held = fit.solver == "ridge"
+        for scope in (
+            [(axis,) for axis in set().union(*model.generators)] if held else model.generators
+        ):
+            flagged |= (target.exposure(scope) == 0).reshape(
+                spread(scope, target.axes, model.shape)
+            )
+        if held or not self.thorough or len(model.generators) == 1:
+            return flagged
+        # Fit a constant from a random start: only a determined cell must come to that constant.
+        observed = (target.weights > 0) * (1.0 if fit.support is None else fit.support)
+        positive = fit.dense() > 0
+        flat = Problem(model, Target(np.broadcast_to(1.0, model.shape), observed * positive))
+        start = flat.start() + 0.1 * np.random.default_rng(0).standard_normal(len(flat.shares))
+        run = proportional.sweeps(flat, start, 1000, 1e-11)
+        found = Fit(model, flat.arrays(run.state[0]), [], True, "").dense() * flat.target.total
+        loose = np.abs(found - 1) > (1e-5 if run.converged else 1e-2)
+        return flagged | (loose & positive & (target.weights == 0))
+
+    def stand_ins(self, fit: Fit, target: Target, cells: Array) -> Array:
+        """Values for undetermined cells, from the model less the interactions that are to blame."""
+        model = fit.model
+        blamed = [scope for scope in model.generators if not target.exposure(scope).all()]
+        widest = max(map(len, model.generators))
+        simpler = model.without(*blamed or [s for s in model.generators if len(s) == widest])
+        fit = replace(self, name="auto").fit(simpler, target)
+        values = fit.dense()
+        if (still := cells & self.undetermined(fit, target)).any():
+            values[still] = self.stand_ins(fit, target, still)
+        return values[cells]
