@@ -234,5 +234,9 @@ def report(contest, seed):
             f"| {problem.name} | {problem.rank} | {ours * 1e3:,.1f} | {best.peer} | "
             f"{over}{best.seconds * 1e3:,.1f} | {over}{ratios[-1]:.1f} | {gap:+.2%} |"
         )
+    yield verdict(ratios, contest.target)
+
+
+def verdict(ratios, target):
     mean = np.exp(np.mean(np.log(ratios)))
-    yield f"\nGeometric mean **{mean:.1f}x** (target {contest.target}x), lowest {min(ratios):.1f}x."
+    return f"\nGeometric mean **{mean:.1f}x** (target {target}x), lowest {min(ratios):.1f}x."

@@ -20,6 +20,7 @@ SEQUENCE = COUPLED | {"shuffle": "the order of the samples is part of the model"
 NOT_UNIQUE = {"shuffle": "the factors are not unique", "canonical": "the factors are not unique"}
 RANDOM = {"shuffle": "the random draws follow the rows"}
 RAW_UNITS = {"units": "its ridge, prior or values are in the data's units"}
+ROWS = {"numbers": "any value is a category"}
 
 
 @dataclass
@@ -65,6 +66,10 @@ CASES = {
         sf.MultiresolutionRegression(2, spatial_axes=1), TENSOR, RAW_UNITS, kind="response"
     ),
     "TemporalSparseCCA": Case(sf.TemporalSparseCCA(2), kind="visits"),
+    "ManyBody": Case(sf.ManyBody(), TENSOR),
+    "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
+    "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
+    "TensorMixtureClassifier": Case(sf.TensorMixtureClassifier(2), (200, 4), ROWS, kind="rows"),
 }
 
 
@@ -97,6 +102,8 @@ def case(name, gaps=0.0):
             X = 1.0 * ((factors[0] > 0.4) @ (factors[1] > 0.3).T)
         case "spatial" | "counts":
             X, y = np.round(300 * X) if found.kind == "counts" else X, rng.random((len(X), 2))
+        case "rows":
+            X, y = 1.0 * (np.median(X, axis=0) < X), rng.integers(2, size=len(X))
         case "response":
             y = 10 * X[:, 0].sum(axis=1)
         case "visits":
@@ -119,4 +126,10 @@ def labelled(X):
 
 def output(model, X):
     """What a fitted model makes of new data."""
+    if hasattr(model, "marginal"):
+        return (
+            model.score_samples(X)
+            if type(model) is sf.BoltzmannMachine
+            else model.marginal([0, 1, 2])
+        )
     return model.transform(X) if hasattr(model, "transform") else model.predict(X)

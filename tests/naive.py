@@ -69,3 +69,31 @@ def proportional_fit(X, sets, weights=None, sweeps=400):
             have = np.sum(weights * Q, others, keepdims=True)
             Q = Q * np.sum(weights * X, others, keepdims=True) / np.where(have > 0, have, 1)
     return Q
+
+
+def tree_joint(nodes, tensors, visible):
+    """The product of a network's tensors over all of its indices, the visible ones first."""
+    indices = [*visible, *sorted({key for node in nodes for key in node} - set(visible))]
+    operands = [part for n, t in zip(nodes, tensors) for part in (t, [indices.index(k) for k in n])]
+    return np.einsum(*operands, range(len(indices))), indices
+
+
+def tree_em_step(nodes, tensors, rows, n_visible):
+    """The joint table after one step of EM, by listing every hidden state of every row."""
+    joint, indices = tree_joint(nodes, tensors, range(n_visible))
+    expected = np.zeros(joint.shape)
+    for row in rows:
+        cell = tuple(slice(None) if np.isnan(level) else int(level) for level in row)
+        expected[cell] += joint[cell] / joint[cell].sum() / len(rows)
+
+    def marginal(keys):
+        return expected.sum(
+            tuple(k for k, key in enumerate(indices) if key not in keys), keepdims=True
+        )
+
+    fitted = np.ones(joint.shape)
+    for node in nodes:
+        fitted = fitted * marginal(node)
+    for key in indices[n_visible:]:
+        fitted = fitted / marginal([key]) ** (sum(key in node for node in nodes) - 1)
+    return fitted.sum(tuple(range(n_visible, joint.ndim)))

@@ -11,24 +11,9 @@ import pandas as pd
 import pytest
 
 import seqfactor as sf
-from seqfactor.cli import main
 
 ROOT = Path(__file__).parents[1]
 MACRO = sf.datasets.FILES / "macrodata.csv"
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["seqfactor", *map(str, words)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_help_imports_nothing_heavy():

@@ -28,6 +28,10 @@ NOT_FOR_PLAIN_TABLES = {
     sf.BooleanMF: "it takes only 0 and 1",
     sf.SpatialPCA: "it needs coordinates",
     sf.SpatialNMF: "it needs coordinates",
+    sf.ManyBody: "it models one whole tensor",
+    sf.TensorMixture: "it models one whole tensor, or categories",
+    sf.BoltzmannMachine: "it takes categories",
+    sf.TensorMixtureClassifier: "it takes categories",
 }
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
@@ -121,7 +125,7 @@ def test_number_types_agree(name, dtype):
     X = np.ceil(X / X.max() * 250) if X.max() != 1 else X
     other, model = clone(model).fit(X.astype(dtype), y), model.fit(X, y)
     assert_allclose(output(other, X.astype(dtype)), output(model, X), atol=1e-3)
-    if hasattr(model, "reconstruct"):
+    if hasattr(model, "reconstruct") and CASES[name].kind != "rows":
         assert other.reconstruct().dtype == (dtype if dtype == "float32" else "float64")
 
 
@@ -219,7 +223,7 @@ def test_what_lies_under_a_mask_changes_nothing(name):
         assert_array_equal(clone(model).fit(masked, y).reconstruct(), expected)
 
 
-@each(factors=False)
+@each("numbers", factors=False)
 def test_bad_input_is_named_and_loses_nothing(name):
     model, X, y = case(name)
     before = output(model.fit(X, y), X)
@@ -228,13 +232,16 @@ def test_bad_input_is_named_and_loses_nothing(name):
         (X * np.nan, "Every value is missing|cannot take NaN"),
         (np.where(X.max() == X, np.inf, X), r"(infinite|other) values?, the first at \("),
         (np.full(X.shape, "a"), "must be numbers"),
-        (X.ravel(), "Reshape your data"),
         ("data.csv", "seqfactor.read"),
-        (pd.DataFrame({"id": ["a", "b"], "x": [1, 2]}), "Column 'id'"),
     ]
+    if hasattr(model, "marginal"):
+        spoilt.append((-X, "Negative values"))
+    else:
+        spoilt.append((X.ravel(), "Reshape your data"))
+        spoilt.append((pd.DataFrame({"id": ["a", "b"], "x": [1, 2]}), "Column 'id'"))
     if hasattr(model, "reconstruct"):
         spoilt.append((X * 0, "Every observed value is zero|values above 0"))
-    if not getattr(model, "takes_gaps", False):
+    if not getattr(model, "takes_gaps", hasattr(model, "marginal")):
         spoilt.append((np.where(X.max() == X, np.nan, X), r"1 missing value, the first at \("))
     for bad, message in spoilt:
         with pytest.raises(sf.InputError, match=message):
@@ -281,7 +288,7 @@ def test_an_empty_slice_is_reported(name):
         assert np.isfinite(np.asarray(model.fit(labelled(X), y).reconstruct())).all()
 
 
-@each(factors=False)
+@each("numbers", factors=False)
 def test_sparse_and_anndata_tables_are_tables(name):
     model, X, y = case(name)
     if X.ndim == 2:

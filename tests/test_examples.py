@@ -40,3 +40,13 @@ def test_double_descent(run):
     found = run("double_descent")["found"]
     assert found[10][1] > 2 * max(found[3][1], found[150][1])
     assert found[150][0] < 0.01
+
+
+def test_colours_are_parted_from_shapes(run):
+    found = run("shape_and_colour")
+    assert np.abs(found["found"] - found["colours"]).max() < 0.03
+
+
+def test_related_axes_complete_traffic_best(run):
+    fits = run("traffic_completion")["fits"]
+    assert min(fits["related"], fits["chosen by the data"]) > fits["unrelated"] + 0.1

@@ -49,6 +49,7 @@ def _analyze(words: list[str], data: Path, out: Path, force: bool, **settings: A
         out,
         force,
         [data, settings.get("metadata"), settings.get("mask"), settings.get("coordinates")],
+        settings.get("model", "auto"),
     )
     result = replace(seqfactor.analyze(data, **settings), command=shlex.join(["seqfactor", *words]))
     report = result.write(out, force)
@@ -69,8 +70,12 @@ def analyze(
         int | None, Option(metavar="N", help="The number of components; chosen if not given.")
     ] = None,
     model: Annotated[
-        str, Option(metavar="NAME", help="pca, nmf, cp, spatialpca or spatialnmf.")
+        str, Option(metavar="NAME", help="pca, nmf, cp, spatialpca, spatialnmf or manybody.")
     ] = "auto",
+    interactions: Annotated[
+        str | None,
+        Option(metavar="A:B,B:C", help="For manybody: these, a number of axes, chain or cyclic."),
+    ] = None,
     loss: Annotated[str, Option(metavar="NAME", help="frobenius, kl (for counts) or is.")] = "auto",
     smooth: Annotated[
         str | None,
@@ -114,6 +119,9 @@ def analyze(
     settings |= {"log": log, "clr": clr, "center": center, "scale": scale}
     settings |= {"loss": loss, "coordinates": coordinates, "bootstrap": bootstrap}
     settings["smooth"] = smooth and literal(smooth)
+    settings["interactions"] = (
+        int(interactions) if interactions and interactions.isdigit() else interactions
+    )
     words = [word for word in sys.argv[1:] if word != "--force"]
     _analyze(words, data, out, force, metadata=metadata, color=color, **settings, **reading)
 
@@ -196,16 +204,15 @@ def fit(
     """Fit one model to a file, and save it."""
     from seqfactor.core.catalogue import find_estimator
     from seqfactor.io.writing import check_free_file
+    from seqfactor.workflows.models import fit_file
 
     model = find_estimator(name)()
     given, inputs = settings_for(model, parameters or [])
     check_free_file(out, force)
     seeded = {"random_state": seed} if "random_state" in model.get_params(deep=False) else {}
-    model.set_params(**seeded | given).fit(seqfactor.read(data, **reading), **inputs)
+    words = fit_file(model.set_params(**seeded | given), data, inputs, reading)
     seqfactor.save(model, out)
-    rank = getattr(model, "ranks_", model.n_components_)
-    error = f", relative error {model.error_:.4g}" if hasattr(model, "error_") else ""
-    print(f"Rank {rank}{error}: {out}")
+    print(f"{words}: {out}")
 
 
 @app.command()
@@ -227,14 +234,18 @@ def apply(
 ) -> None:
     """Score new samples with a saved model, or predict their response."""
     from seqfactor.io.writing import check_free_file, write_to
+    from seqfactor.workflows.models import apply_file
 
     if out is not None:
         check_free_file(out, force)
     fitted = seqfactor.load(model)
-    method = fitted.transform if hasattr(fitted, "transform") else fitted.predict
-    scores = method(
-        seqfactor.read(data, **reading), **settings_for(fitted, parameters or [], method)[1]
+    method = next(
+        getattr(fitted, name)
+        for name in ("transform", "predict", "score_samples")
+        if hasattr(fitted, name)
     )
-    write_to(out, scores)
+    inputs = settings_for(fitted, parameters or [], method)[1]
+    result, words = apply_file(fitted, data, inputs, reading)
+    write_to(out, result)
     if out is not None:
-        print(f"Scores of {len(scores):,} samples: {out}")
+        print(f"{words}: {out}")

@@ -9,6 +9,7 @@ import seqfactor
 from seqfactor.core.errors import InputError, listing
 
 _WORDS = {"true": True, "false": False, "none": None}
+_NOT_FILES = ("strength", "modes", "nodes", "tensors")
 
 
 def _file(key: str, path: str) -> Any:
@@ -24,8 +25,13 @@ def _file(key: str, path: str) -> Any:
     return table.iloc[:, 0] if table.shape[1] == 1 else table.set_index(table.columns[0]).iloc[:, 0]
 
 
+def _labels(text: str) -> Any:
+    """A column's name, or a file."""
+    return seqfactor.read_rows(text).iloc[:, -1] if Path(text).is_file() else text
+
+
 def _value(node: ast.expr) -> Any:
-    """Nothing is evaluated but literals, bare words, and the penalties' constructors."""
+    """Nothing is evaluated but literals, bare words, and penalties and components."""
     match node:
         case ast.Name(word):
             return _WORDS.get(word.lower(), word)
@@ -38,11 +44,11 @@ def _value(node: ast.expr) -> Any:
 
             if (name := find(name).name) not in PARTS:
                 raise InputError(
-                    f"{name} is not a penalty. The penalties are {listing(PARTS, 10)}."
+                    f"{name} is not a penalty or a component. `seqfactor methods` lists them."
                 )
             named = {str(k.arg): _value(k.value) for k in keywords}
             named = {
-                k: _file(k, v) if isinstance(v, str) and k != "strength" else v
+                k: _file(k, v) if isinstance(v, str) and k not in _NOT_FILES else v
                 for k, v in named.items()
             }
             try:
@@ -75,7 +81,8 @@ def settings_for(
         if not equals:
             raise InputError(f"-p takes KEY=VALUE, such as n_components=3, not {pair!r}.")
         if key in further:
-            inputs[key] = _file(key, text)
+            column = key == "y" and hasattr(model, "predict_proba")  # a classifier's labels
+            inputs[key] = _labels(text) if column else _file(key, text)
         elif key in own:
             settings[key] = (
                 _file(key, text) if key == "init" and Path(text).is_file() else literal(text)

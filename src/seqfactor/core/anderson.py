@@ -9,7 +9,7 @@ from seqfactor.core.driver import Run
 from seqfactor.core.progress import Progress
 from seqfactor.numerics.products import Array
 
-_MEMORY = 10
+_MEMORY = 20
 _MOST_KEPT = 2**23  # numbers in the memory
 
 

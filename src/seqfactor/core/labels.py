@@ -83,11 +83,11 @@ class Labels:
     def to_xarray(self, values: Array) -> Any:
         import xarray as xr
 
-        coords = {}
-        for name, index in zip(self.names, self.indexes):
+        coords, names = {}, [str(name) if np.isscalar(name) else name for name in self.names]
+        for name, index in zip(names, self.indexes):
             if index is not None:
                 coords[name] = (name, index.to_flat_index().rename(name))
-        return xr.DataArray(values, dims=self.names, coords=coords)
+        return xr.DataArray(values, dims=names, coords=coords)
 
 
 def component_names(count: int) -> pd.Index:
@@ -254,7 +254,7 @@ def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
 
 
 def sliced(labels: Labels, where: Mapping[Any, Any]) -> tuple[dict[int, Any], Labels]:
-    """The positions meant by a label, a list of labels or a slice on some axes, and their labels."""
+    """The positions meant by a label, a list of labels or a slice, and the labels left."""
     chosen = {}
     for key, wanted in where.items():
         axis = labels.axis(key)

@@ -1,6 +1,6 @@
 """The converter for categorical rows, and for the tensors of counts that they stand for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -15,7 +15,8 @@ from seqfactor.numerics.products import Array
 from seqfactor.numerics.rows import MISSING, Rows
 from seqfactor.numerics.sparse import SparseData
 
-Input = Annotated[str, one_of("auto", "rows", "tensor")]
+INPUT = one_of("auto", "rows", "tensor")
+Input = Annotated[str, INPUT]
 Categories = Annotated[
     Any,
     Rule(
@@ -113,12 +114,19 @@ def _factorized(column: pd.Series) -> tuple[Array, pd.Index]:
     return codes, levels
 
 
+def _columns(frame: pd.DataFrame) -> Iterator[tuple[Any, pd.Series]]:
+    """A table that is stored by rows is read much faster eight columns at a time."""
+    for start in range(0, frame.shape[1], 8):
+        yield from frame.iloc[:, start : start + 8].copy().items()
+
+
 def _counts(X: Any, frame: pd.DataFrame, sample_weight: Any) -> Array:
     counts = X.to_numpy(float) if _is_tally(X) else np.ones(len(frame))
     if sample_weight is not None:
         if isinstance(sample_weight, pd.Series) and isinstance(X, pd.DataFrame):
             sample_weight = aligned(sample_weight, X.index, "sample_weight")
         weights = numeric(sample_weight)[0]
+        weights = weights[:, 0] if weights.shape[1:] == (1,) else weights
         if weights.shape != counts.shape:
             raise InputError(
                 f"sample_weight has the shape {weights.shape}. Give one number for each of the "
@@ -159,7 +167,7 @@ def encode(X: Any, categories: Any = None, sample_weight: Any = None) -> tuple[R
     if strangers := [name for name in categories or {} if name not in frame.columns]:
         raise InputError(f"categories names {listing(strangers)}, which is not a column.")
     codes, indexes = np.empty(frame.shape[::-1], np.int32), []
-    for axis, (name, column) in enumerate(frame.items()):
+    for axis, (name, column) in enumerate(_columns(frame)):
         codes[axis], levels = _factorized(column)
         if categories and name in categories:
             declared = pd.Index(list(categories[name]), tupleize_cols=False).dropna().unique()

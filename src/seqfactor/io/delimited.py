@@ -75,7 +75,7 @@ def _prepared(text: str, separator: str) -> str:
     return re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
 
 
-def _choose_separator(text: str) -> str:
+def _choose_separator(text: str, words: bool) -> str:
     """The separator that cuts the first lines evenly, and into the most numbers."""
     head = "".join(islice((line for line in io.StringIO(text) if line.strip()), 60))
     if declared := re.match(r'"?sep=(.)"?\n', head):
@@ -93,6 +93,8 @@ def _choose_separator(text: str) -> str:
     # Commas stand inside numbers, and spaces inside dates and labels: they must win clearly.
     handicaps = {",": 0.6, " ": 0.4}
     merits = {separator: merit(separator) for separator in SEPARATORS}
+    if words and max(merits[mark] for mark in "\t;,|") >= 0:  # "stage 1" is one cell
+        merits[" "] = -1.0
     best = max(SEPARATORS, key=lambda separator: merits[separator] * handicaps.get(separator, 1.0))
     return best if merits[best] >= 0 else ","
 
@@ -105,7 +107,7 @@ def parse_table(text: str, options: Options, separator: str | None = None) -> Ta
         raise InputError("The file holds NUL bytes, so it is not UTF-8 text. Check --encoding.")
     csv.field_size_limit(2**31 - 1)
     if separator is None:
-        separator = options.separator or _choose_separator(text)
+        separator = options.separator or _choose_separator(text, options.categories)
         options.notes.append(f"{SEPARATORS.get(separator, repr(separator))}-separated")
     text = _prepared(text, separator)
     sample = [

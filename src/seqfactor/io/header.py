@@ -84,7 +84,8 @@ def _guess(rows: list[Row], width: int, options: Options) -> tuple[Row | None, l
     number_columns = [
         k
         for k in shown
-        if 2 * sum(numeric(row[k]) for row in later) > len(later) and any(row[k] for row in later)
+        if 2 * sum(numeric(row[k]) for row in later) > len(later)
+        and any(cells.is_number(row[k]) if options.categories else row[k] for row in later)
     ]
     if not number_columns:  # all text, as metadata may be
         start = next(k for k, row in enumerate(rows) if len(row.cells) >= width - 1)

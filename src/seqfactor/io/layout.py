@@ -41,7 +41,7 @@ def find_layout(table: Table, options: Options) -> Layout:
     if options.value is not None:
         value = table.column(options.value, "--value")
         rest = [k for k in table.frame if k != value]
-        keys = _grid(table, rest) or _grid(table, [k for k in rest if _repeats(table, k)])
+        keys = grid(table, rest) or grid(table, [k for k in rest if _repeats(table, k)])
         if keys:
             return _layout(table, keys, [value], None)
         return _wide(table, options, [value])
@@ -121,7 +121,7 @@ def _repeats(table: Table, column: int) -> bool:
     return 2 * table.frame[column].nunique() <= len(table.frame)
 
 
-def _grid(table: Table, columns: list[int], replicated: bool = True) -> list[int] | None:
+def grid(table: Table, columns: list[int], replicated: bool = True) -> list[int] | None:
     """The axes among ``columns``, if each row is nearly alone in its cell of a well-filled grid.
 
     If ``replicated``, cells may repeat, provided that the columns are plainly labels. A column
@@ -172,11 +172,11 @@ def _long(table: Table) -> Layout | None:
         for value in dict.fromkeys([richest, numbers[-1]]):
             # Notes and row numbers differ on every row, and say nothing about the grid.
             rest = [k for k in columns if k != value and not _is_remark(table, k)]
-            if keys := _grid(table, rest):
+            if keys := grid(table, rest):
                 return _layout(table, keys, [value], None)
     for count in range(2, min(len(columns) - 1, 7)):
         labelled = any(not table.is_numeric(k) or _is_key_name(table, k) for k in columns[:count])
-        if labelled and (keys := _grid(table, columns[:count], replicated=False)):
+        if labelled and (keys := grid(table, columns[:count], replicated=False)):
             values = _numbers(table, columns[:count])
             return _layout(table, keys, values, _across(table, values))
     return None

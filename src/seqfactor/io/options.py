@@ -20,6 +20,7 @@ class Options:
     sheet: str | None = None
     encoding: str = "utf-8-sig"
     ignore: Sequence[str] = ()
+    categories: bool = False  # whether cells may all be words
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

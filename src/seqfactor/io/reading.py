@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,21 +81,9 @@ def read(
         that describe an axis's labels are further coordinates. ``attrs["reading"]`` is the line.
     """
     path = Path(path)
-    codes = [] if missing is None else [str(code) for code in np.ravel(missing).tolist()]
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
-    options = Options(
-        _names(axes),
-        value,
-        codes,
-        header,
-        separator,
-        decimal,
-        dates,
-        sheet,
-        encoding,
-        _names(ignore),
-    )
-    with _blamed_on(path):
+    plain = {"header": header, "decimal": decimal, "dates": dates, "sheet": sheet}
+    options = options_for(axes, ignore, missing, separator, value=value, encoding=encoding, **plain)
+    with blamed_on(path):
         array = _read_array(path, options)
         if mask is not None:
             array = _masked(array, Path(mask))
@@ -111,12 +100,20 @@ def read(
     return array
 
 
+def options_for(
+    axes: Any = None, ignore: Any = None, missing: Any = None, separator: Any = None, **rest: Any
+) -> Options:
+    codes = [] if missing is None else [str(code) for code in np.ravel(missing).tolist()]
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+    return Options(_names(axes), missing=codes, separator=separator, ignore=_names(ignore), **rest)
+
+
 def _names(given: str | Sequence[str] | None) -> Sequence[str]:
     return [name.strip() for name in given.split(",")] if isinstance(given, str) else given or ()
 
 
 @contextmanager
-def _blamed_on(path: Path) -> Iterator[None]:
+def blamed_on(path: Path) -> Iterator[None]:
     """Name the file in every complaint about it."""
     try:
         if not path.is_file():
@@ -146,7 +143,7 @@ def _decoding(what: str) -> Iterator[None]:
         ) from error
 
 
-def _read_table(path: Path, options: Options) -> Table:
+def read_table(path: Path, options: Options) -> Table:
     if path.suffix.lower() in SPREADSHEETS:
         with _decoding("a spreadsheet"):
             text = sheet_as_text(path, options)
@@ -159,7 +156,7 @@ def _read_table(path: Path, options: Options) -> Table:
 
 def _read_array(path: Path, options: Options) -> xr.DataArray:
     if (reader := ARRAY_READERS.get(path.suffix.lower())) is None:
-        table = _read_table(path, options)
+        table = read_table(path, options)
         layout = find_layout(table, options)
         options.notes.append(
             "wide" if layout.across else f"long, values in {table.names[layout.values[0]]!r}"
@@ -194,7 +191,7 @@ def _mark_gaps(values: Array, options: Options) -> Array:
 
 
 def _masked(array: xr.DataArray, path: Path) -> xr.DataArray:
-    with _blamed_on(path):
+    with blamed_on(path):
         mask = _read_array(path, Options())
     if mask.shape != array.shape:
         raise InputError(f"The mask has the shape {mask.shape}, and the data {array.shape}.")
@@ -208,6 +205,6 @@ def _masked(array: xr.DataArray, path: Path) -> xr.DataArray:
 
 def read_metadata(path: FilePath, options: Options) -> pd.DataFrame:
     """A table that describes samples, with its columns as they are."""
-    with _blamed_on(Path(path)):
-        table = _read_table(Path(path), options)
+    with blamed_on(Path(path)):
+        table = read_table(Path(path), options)
     return table.frame.set_axis(table.names, axis=1)

@@ -94,7 +94,9 @@ def guarded(index: pd.Index) -> pd.Index:
 
 
 def write_table(table: pd.DataFrame, path: Any) -> None:
-    """Write a table of numbers, with its labels, as CSV."""
+    """Write a table, with its labels, as CSV."""
+    if any(dtype.kind == "O" for dtype in table.dtypes):
+        table = table.map(_as_text)
     table.set_axis(guarded(table.index)).set_axis(guarded(table.columns), axis=1).to_csv(path)
 
 

@@ -89,9 +89,9 @@ class Plan:
             first = members[: len(members) // 2]
         parts = self.product(first), self.product([k for k in members if k not in first])
         i, j = sorted(parts, key=lambda k: (self.scopes[k] != union, k < known))
-        shapes = (spread(self.scopes[k], union, self.shape) for k in (i, j))
+        left, right = (spread(self.scopes[k], union, self.shape) for k in (i, j))
         reuse = bool(union) and i >= known and self.scopes[i] == union
-        return self._add(partial(_times, *shapes, reuse), i, j, union)
+        return self._add(partial(_times, left, right, reuse), i, j, union)
 
     def _sum_out(self, bucket: list[int], axis: int) -> int:
         """The sum is taken inside the product of two halves, so the whole is never formed."""

@@ -1,8 +1,10 @@
 """Categorical rows: the cells of a tensor that is too large to store, each with a count."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,8 +43,18 @@ class Rows:
         """For each axis, whether an entry is missing."""
         return self.codes.min(axis=1, initial=0) == MISSING
 
-    def take(self, chosen: Array | slice) -> "Rows":
-        return Rows(np.ascontiguousarray(self.codes[:, chosen]), self.counts[chosen], self.shape)
+    @cached_property
+    def log_sizes(self) -> Array:
+        """For each row, the logarithm of the number of cells that its observed axes span."""
+        logs = np.log(self.shape)
+        sizes = np.full(len(self), logs.sum())
+        for axis in np.flatnonzero(self.incomplete):
+            sizes -= logs[axis] * (self.codes[axis] < 0)
+        return sizes
+
+    def take(self, chosen: Any) -> "Rows":
+        places = np.arange(len(self))[chosen]
+        return Rows(self.codes.take(places, axis=1), self.counts[places], self.shape)
 
     def recounted(self, counts: Array) -> "Rows":
         """The rows with other counts, less those that have none."""
@@ -67,12 +79,44 @@ class Rows:
         members[keys] = np.arange(len(self))
         return self.take(members).recounted(np.bincount(keys, self.counts))
 
+    @cached_property
+    def packed(self) -> tuple[Array, Array, Array, int]:
+        """Runs of axes as one: each row's entry in a list of all runs' combinations of levels.
+
+        Also each axis's levels (with a last one for gaps, if it has any), each run's first axis,
+        and the list's length. Longer runs pay for their combinations only with more rows.
+        """
+        sizes, firsts, reach = np.array(self.shape) + self.incomplete, [0], 1
+        for axis, size in enumerate(sizes.tolist()):
+            if axis and reach * size > min(len(self) // 24, 1024):
+                firsts, reach = [*firsts, axis], 1
+            reach *= size
+        firsts.append(len(sizes))
+        packed, top = np.empty((len(firsts) - 1, len(self)), np.uint32), 0
+        for entries, begin, end in zip(packed, firsts, firsts[1:]):
+            entries[:] = top + self._cells(range(end - 1, begin - 1, -1), np.int32)
+            top += int(sizes[begin:end].prod())
+        return np.ascontiguousarray(packed.T), sizes, np.array(firsts), top
+
+    def _cells(self, scope: Iterable[int], dtype: type = np.int64) -> Array:
+        """Each row's flat position over some axes."""
+        cells: Array = np.zeros(len(self), dtype)
+        for axis in scope:
+            cells *= (size := self.shape[axis] + int(self.incomplete[axis]))
+            cells += self.codes[axis]
+            if self.incomplete[axis]:
+                cells += (self.codes[axis] < 0) * dtype(size)
+        return cells
+
+    def counts_over(self, scope: tuple[int, ...]) -> Array:
+        """The entries of a `marginal` in no order, and without its zeros if it would be large."""
+        if prod(self.shape[axis] for axis in scope) <= 4 * len(self):
+            return self.marginal(scope).ravel()
+        own = Rows(self.codes[list(scope)], self.counts, tuple(self.shape[d] for d in scope))
+        return own.take((own.codes >= 0).all(axis=0)).distinct().counts
+
     def marginal(self, scope: tuple[int, ...]) -> Array:
         """The counts over some axes, of the rows that are observed on all of them."""
         sizes = [self.shape[axis] + int(self.incomplete[axis]) for axis in scope]
-        cells = np.zeros(len(self), np.int64)
-        for axis, size in zip(scope, sizes):
-            cells *= size
-            cells += self.codes[axis] % size if self.incomplete[axis] else self.codes[axis]
-        table = np.bincount(cells, self.counts, prod(sizes)).reshape(sizes)
-        return table[(*(slice(self.shape[axis]) for axis in scope), ...)]
+        table = np.bincount(self._cells(scope), self.counts, prod(sizes)).reshape(sizes)
+        return np.asarray(table[tuple(slice(self.shape[axis]) for axis in scope)])

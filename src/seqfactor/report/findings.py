@@ -23,6 +23,10 @@ def label_text(label: Any) -> str:
     return f"{label:.6g}" if isinstance(label, float) else str(label)
 
 
+def p_text(p_value: float) -> str:
+    return "" if np.isnan(p_value) else "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+
+
 def _and(labels: Any) -> str:
     *most, last = map(label_text, labels)
     return f"{', '.join(most)} and {last}" if most else last
@@ -58,8 +62,7 @@ def _verdicts(result: "Result") -> Iterator[str]:
     for (verdict, period), group in table.groupby(["verdict", "period"]):
         same, length = table.index.isin(group.index), quantity(period, unit)
         if verdict == "oscillation":
-            chance = group["p_value"].min()
-            evidence = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
+            evidence = p_text(group["p_value"].min())
             subject = _subject(same, "carries", "carry")
             yield f"{subject} a real rhythm, with a period of {length} ({evidence})."
         else:

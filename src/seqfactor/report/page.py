@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from seqfactor.core.errors import percent
 from seqfactor.core.ordering import coordinates, quantity
 from seqfactor.diagnostics.stability import STABLE
-from seqfactor.report import evidence, panels
-from seqfactor.report.findings import label_text
+from seqfactor.report import diagram, evidence, panels
+from seqfactor.report.findings import label_text, p_text
+from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
 
 _MOST_DRAWN = 20
+_MOST_EFFECTS = 8
 
 
 def _svg(figure: Figure) -> Markup:
@@ -60,7 +62,7 @@ def _component(result: Result, k: int) -> dict[str, Any]:
     return row
 
 
-def render(result: Result) -> str:
+def _page(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("seqfactor.report", "."),
         autoescape=True,
@@ -68,9 +70,15 @@ def render(result: Result) -> str:
         trim_blocks=True,
     )
     environment.filters["percent"] = percent
+    version = import_module("seqfactor").__version__
+    return environment.get_template(template).render(version=version, **values)
+
+
+def render(result: Result) -> str:
     tested = result.oscillations
     with panels.style():
-        return environment.get_template("report.html").render(
+        return _page(
+            "report.html",
             result=result,
             components=[_component(result, k) for k in range(result.rank)],
             spectrum=tested
@@ -79,5 +87,29 @@ def render(result: Result) -> str:
             ranks=result.rank_table is not None and _svg(evidence.rank_figure(result)),
             residuals=result.model.error_ > 1e-9 and _svg(evidence.residual_figure(result)),
             stable=STABLE,
-            version=import_module("seqfactor").__version__,
+        )
+
+
+def render_interactions(result: InteractionResult) -> str:
+    table, model, drawn = result.interactions, result.model, list(result.effects)[:_MOST_EFFECTS]
+    with panels.style():
+        overview = Figure(
+            figsize=(evidence.WIDTH, 3.2 if len(result.sizes) < 9 else 5), layout="constrained"
+        )
+        diagram.draw_diagram(
+            overview.subplots(), model, dict(zip(result.effects, table["share"] ** 0.5))
+        )
+        rows = max(1, (len(drawn) + 1) // 2)
+        effects = Figure(figsize=(evidence.WIDTH, 2.9 * rows), layout="constrained")
+        for place, scope in enumerate(drawn, 1):
+            diagram.draw_effect(
+                effects.add_subplot(rows, 2, place), model.labels_, scope, result.effects[scope]
+            )
+        return _page(
+            "interactions.html",
+            result=result,
+            rows=table.assign(test=table["p_value"].map(p_text)).reset_index().to_dict("records"),
+            tested=table["p_value"].notna().any(),
+            diagram=_svg(overview),
+            effects=_svg(effects),
         )

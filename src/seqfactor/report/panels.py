@@ -278,18 +278,23 @@ def plot(model: Any, n_components: int = 10) -> Figure:
     """Draw a fitted model: a row for each component, and a panel for each axis.
 
     The ordered axis, and any other along which the factors run smoothly, is a curve. An axis with
-    coordinates is a map. Others show their largest loadings by label.
+    coordinates is a map. Others show their largest loadings by label. A `ManyBody` model is a
+    diagram of its axes and interactions, followed by their effects.
 
     Parameters
     ----------
-    model : fitted factor model, or the result of `analyze`
+    model : fitted factor model or `ManyBody`, or the result of `analyze`
     n_components : int, default=10
-        The most components to draw.
+        The most components, or effects, to draw.
 
     Returns
     -------
     matplotlib.figure.Figure
     """
+    if hasattr(fitted := getattr(model, "model", model), "_finite_effects"):
+        from seqfactor.report.diagram import plot_interactions
+
+        return plot_interactions(fitted, n_components)
     scene = model if isinstance(model, Result) else _scene(model)
     widest = max(factor.shape[1] for factor in scene.model.factors_)
     rows, columns = min(n_components, widest), count_panels(scene.model)

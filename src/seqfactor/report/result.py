@@ -47,6 +47,10 @@ class Result:
     choices: dict[str, str]
 
     @property
+    def sizes(self) -> dict[str, int]:
+        return {str(name): length for name, length in self.data.sizes.items()}
+
+    @property
     def rank(self) -> int:
         return len(self.components)
 
@@ -69,7 +73,7 @@ class Result:
         """The result as plain values, as written to summary.json."""
         table = self.components.astype(object).where(self.components.notna(), None)
         return {
-            "shape": {str(name): length for name, length in self.data.sizes.items()},
+            "shape": self.sizes,
             "order": None if self.order is None else str(self.order.name),
             "missing": float(np.isnan(self.data.values).mean()),
             "model": type(self.model).__name__,

@@ -14,6 +14,7 @@ from seqfactor.core.labels import descriptions, strip
 from seqfactor.core.parameters import POSITIVE_INT, Seed, generator
 from seqfactor.core.preparation import prepare
 from seqfactor.core.progress import Progress
+from seqfactor.core.rows import are_rows
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.bootstrap import RESAMPLES, factor_intervals
 from seqfactor.diagnostics.oscillation.grid import bridge_gaps
@@ -39,6 +40,7 @@ def analyze(
     rank: int | None = None,
     *,
     model: str = "auto",
+    interactions: Any = None,
     loss: str = "auto",
     smooth: bool | float | str | None = None,
     coordinates: Any = None,
@@ -53,7 +55,7 @@ def analyze(
     out: str | PathLike[str] | None = None,
     force: bool = False,
     **reading: Any,
-) -> Analysis:
+) -> Any:
     """Choose a model and a rank, fit it, fill the gaps, and test every component.
 
     Parameters
@@ -65,8 +67,11 @@ def analyze(
         neighbours are most alike, else none.
     rank : int, optional
         The number of components. By default `select_rank` chooses it.
-    model : {"auto", "pca", "nmf", "cp", "spatialpca", "spatialnmf"}, default="auto"
+    model : {"auto", "pca", "nmf", "cp", "spatialpca", "spatialnmf", "manybody"}, default="auto"
         "auto" is PCA or NMF for a table and CP for a tensor, non-negative when the data are.
+        "manybody" finds interactions between axes in place of components, and also takes rows.
+    interactions : optional
+        For "manybody", as `ManyBody` takes them. By default, those that the data support.
     loss : {"auto", "frobenius", "kl", "is"}, default="auto"
         "auto" is "kl" for counts, which are whole numbers with zeros, and else the squared error.
     smooth : True or float, optional
@@ -93,7 +98,8 @@ def analyze(
     -------
     Analysis
         With the fitted ``model``, a table of ``components``, the ``findings`` and ``choices`` in
-        words, the ``completed`` data if there were gaps, and the ``summary``.
+        words, the ``completed`` data if there were gaps, and the ``summary``. For "manybody", a
+        table of ``interactions`` takes the place of the components.
 
     Examples
     --------
@@ -111,9 +117,10 @@ def analyze(
     }
     settings |= {"center": center, "scale": scale, "metadata": metadata, "color": color}
     settings |= {"loss": loss, "smooth": smooth, "coordinates": coordinates, "bootstrap": bootstrap}
+    settings["interactions"] = interactions
     command = _python_call(X, settings | {"random_state": random_state} | reading)
     if out is not None:
-        check_output(out, force, [X, metadata, coordinates, reading.get("mask")])
+        check_output(out, force, [X, metadata, coordinates, reading.get("mask")], model)
     if rank is not None:
         POSITIVE_INT.check("rank", rank)
     if bootstrap:
@@ -122,6 +129,14 @@ def analyze(
     if reading and not isinstance(X, str | PathLike):
         raise InputError(f"{listing(reading)} is not an option of analyze, unless it reads a file.")
     rng = generator(random_state)
+    title = Path(X).name if isinstance(X, str | PathLike) else None
+    if kind == "manybody":
+        result = _interactions(X, settings, reading, rng, title, command)
+        if out is not None:
+            result.write(out, force)
+        return result
+    if interactions is not None:
+        raise InputError("--interactions is an option of --model manybody.")
     data = _labelled(read(X, **reading) if isinstance(X, str | PathLike) else X)
     choices = {"Reading": data.attrs["reading"]} if "reading" in data.attrs else {}
     spelling = Options(**{key: reading[key] for key in ("dates", "encoding") if key in reading})
@@ -208,7 +223,7 @@ def analyze(
         choices["Colour"] = f"{colours.name}, {why}."
 
     result = Analysis(
-        title=Path(X).name if isinstance(X, str | PathLike) else str(data.name or "Data"),
+        title=title or str(data.name or "Data"),
         command=command,
         data=data,
         prepared=prepared,
@@ -227,6 +242,31 @@ def analyze(
     if out is not None:
         result.write(out, force)
     return result
+
+
+def _interactions(
+    X: Any,
+    settings: dict[str, Any],
+    reading: Any,
+    rng: np.random.Generator,
+    title: str | None,
+    command: str,
+) -> Any:
+    from seqfactor.io.categorical import read_categorical
+    from seqfactor.workflows.interactions import analyze_interactions
+
+    for name, value in settings.items():
+        unset = value is None or value is False or (name == "loss" and value in ("auto", "kl"))
+        if name not in ("model", "interactions", "order") and not unset:
+            raise InputError(f"--{name} does not apply to --model manybody. Leave it out.")
+    data = read_categorical(X, "auto", **reading) if title else X
+    if are_rows(data, "auto"):
+        data = data if isinstance(data, pd.Series | pd.DataFrame) else pd.DataFrame(data)
+    else:
+        data = _labelled(data)
+    title = title or str(data.name if isinstance(data, xr.DataArray) and data.name else "Data")
+    given = "auto" if settings["interactions"] is None else settings["interactions"]
+    return analyze_interactions(data, given, settings["order"], rng, title, command)
 
 
 def _python_call(X: Any, settings: dict[str, Any]) -> str:

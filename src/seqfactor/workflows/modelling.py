@@ -29,7 +29,7 @@ _LOSSES = {
 def model_name(model: Any) -> str:
     name, known = (
         str(model).lower().replace("-", "").replace("_", ""),
-        ["auto", "pca", "nmf", "cp", *SPATIAL],
+        ["auto", "pca", "nmf", "cp", *SPATIAL, "manybody"],
     )
     if name not in known:
         raise InputError(

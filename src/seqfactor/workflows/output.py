@@ -13,9 +13,12 @@ import pandas as pd
 from seqfactor.core.errors import InputError
 from seqfactor.io.models import save
 from seqfactor.io.writing import as_table, check_free, file_names, staged, write_table
+from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
+from seqfactor.workflows.modelling import model_name
 
 OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "intervals.csv", "factors")
+_FACTOR = "manybody_factor"
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,22 +30,54 @@ class Analysis(Result):
         from seqfactor.report.page import render  # Matplotlib is slow to import
 
         check_free(Path(out), OUTPUTS, force)
-        page = render(self)
-        with staged(Path(out), OUTPUTS) as folder:
-            (folder / "report.html").write_text(page, encoding="utf-8")
-            summary = json.dumps(self.summary, indent=2, ensure_ascii=False, allow_nan=False)
-            (folder / "summary.json").write_text(summary + "\n", encoding="utf-8")
-            save(self.model, folder / "model.sqf")
-            (folder / "factors").mkdir()
-            _keep_users_files(Path(out) / "factors", folder / "factors")
-            tables = self.model.factor_tables()
-            for name, table in zip(file_names(tables), tables.values()):
-                write_table(table, folder / "factors" / f"{name}.csv")
-            if self.intervals is not None:
-                write_table(_long(tables, self.intervals), folder / "intervals.csv")
-            if self.completed is not None:
-                write_table(as_table(self.completed), folder / "completed.csv")
-        return Path(out) / "report.html"
+        factors = self.model.factor_tables()
+        more = {"intervals.csv": _long(factors, self.intervals)} if self.intervals else {}
+        return _write(self, Path(out), OUTPUTS, render(self), factors, more)
+
+
+@dataclass(frozen=True, repr=False)
+class InteractionAnalysis(InteractionResult):
+    """What `analyze` found by the many-body model. Print it, or `write` it to a folder."""
+
+    def write(self, out: str | PathLike[str], force: bool = False) -> Path:
+        """Write the report, summary, model, tables and filled data. Returns the report's path."""
+        from seqfactor.report.page import render_interactions
+
+        check_free(Path(out), names := outputs("manybody"), force)
+        factors = {}
+        for axes, table in self.model.factor_tables().items():
+            long = table.stack(future_stack=True).to_frame() if len(axes) > 1 else table
+            factors["-".join(map(str, axes))] = long.set_axis([_FACTOR], axis=1)
+        more = {"interactions.csv": self.interactions.drop(columns="axes")}
+        return _write(self, Path(out), names, render_interactions(self), factors, more)
+
+
+def outputs(model: str) -> tuple[str, ...]:
+    return OUTPUTS + ("interactions.csv",) * (model_name(model) == "manybody")
+
+
+def _write(
+    result: Any,
+    out: Path,
+    names: tuple[str, ...],
+    page: str,
+    factors: dict[Any, pd.DataFrame],
+    more: dict[str, pd.DataFrame],
+) -> Path:
+    with staged(out, names) as folder:
+        (folder / "report.html").write_text(page, encoding="utf-8")
+        summary = json.dumps(result.summary, indent=2, ensure_ascii=False, allow_nan=False)
+        (folder / "summary.json").write_text(summary + "\n", encoding="utf-8")
+        save(result.model, folder / "model.sqf")
+        (folder / "factors").mkdir()
+        _keep_users_files(out / "factors", folder / "factors")
+        for name, table in zip(file_names(factors), factors.values()):
+            write_table(table, folder / "factors" / f"{name}.csv")
+        for name, table in more.items():
+            write_table(table, folder / name)
+        if result.completed is not None:
+            write_table(as_table(result.completed), folder / "completed.csv")
+    return out / "report.html"
 
 
 def _long(factors: dict[Any, pd.DataFrame], intervals: dict[Any, pd.DataFrame]) -> pd.DataFrame:
@@ -65,14 +100,15 @@ def _keep_users_files(old: Path, new: Path) -> None:
             shutil.copytree(path, new / path.name, symlinks=True)
         else:
             with path.open("rb") as file:
-                ours = path.suffix == ".csv" and b",component_1" in file.readline(1000)
+                header = file.readline(1000) if path.suffix == ".csv" else b""
+                ours = b",component_1" in header or f",{_FACTOR}".encode() in header
             if not ours:
                 shutil.copy2(path, new)
 
 
-def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any]) -> None:
+def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any], model: str) -> None:
     """Refuse a folder that may not be written, or whose outputs would replace an input."""
-    check_free(Path(out), OUTPUTS, force)
+    check_free(Path(out), names := outputs(model), force)
     for source in (Path(item).resolve() for item in inputs if isinstance(item, str | PathLike)):
-        if any(source.is_relative_to((Path(out) / name).resolve()) for name in OUTPUTS):
+        if any(source.is_relative_to((Path(out) / name).resolve()) for name in names):
             raise InputError(f"The results would replace the input {source}. Choose another --out.")

@@ -191,13 +191,20 @@ class Distribution(_Fitted, ABC):
                 array = array[(slice(None),) * k + (chosen[axis],)] if axis in chosen else array
             return array
 
-        networks = [
-            Network(weight * self.total_, [(s, cut(s, array)) for s, array in tables], shape)
-            for weight, tables, shape in self._networks()
-        ]
-        axes = tuple(range(len(labels.shape)))
-        values = self._summed(networks, labels.shape, axes, "Ask for a slice, or a marginal.")
-        return labels.attach(np.ascontiguousarray(values, self.dtype_))
+        size, networks = min(prod(labels.shape), 10**300), self._networks()
+        require_memory(10.0 * size, "The reconstruction", "Ask for a slice of it, or a marginal.")
+        values, axes = np.empty(labels.shape, self.dtype_), tuple(range(len(labels.shape)))
+        # In slabs, so that no product is as large as the result.
+        first = np.arange(self.labels_.shape[0])[chosen.get(0, slice(None))]
+        step = max(1, len(first) * 2**20 // max(size, 1))
+        for start in range(0, len(first) * bool(size), step):
+            chosen[0], slab = first[start : start + step], values[start : start + step]
+            parts = [
+                Network(weight * self.total_, [(s, cut(s, array)) for s, array in tables], shape)
+                for weight, tables, shape in networks
+            ]
+            slab[...] = self._summed(parts, slab.shape, axes, "Ask for a slice, or a marginal.")
+        return labels.attach(values)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
         """Draw rows: a DataFrame of levels, or an array if the data had no names."""
@@ -209,7 +216,9 @@ class Distribution(_Fitted, ABC):
         sources = rng.choice(len(networks), n_samples, p=weights / weights.sum())
         codes = np.empty((len(shape), n_samples), np.int32)
         for k in np.unique(sources):
-            drawn = elimination.sample(*networks[k][1:], int(np.sum(sources == k)), rng)
+            drawn = elimination.sample(
+                networks[k].tables, networks[k].shape, int(np.sum(sources == k)), rng
+            )
             codes[:, sources == k] = drawn[: len(shape)]
         return decode(codes, self.labels_)
 
@@ -227,7 +236,7 @@ class Distribution(_Fitted, ABC):
         return np.asarray(softmax(logs, axis=1))
 
     def conditional(self, X: Any, column: Any) -> Any:
-        """For each row, the probability of each level of a column, given the row's other entries."""
+        """For each row, the probability of each level of a column, given its other entries."""
         self._check_fitted()
         axis = axis_of(column, self.labels_, "column")
         new = recode(X, self.labels_, self.handle_unknown, unneeded=axis)

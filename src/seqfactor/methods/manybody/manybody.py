@@ -105,7 +105,8 @@ class ManyBody(Distribution):
     on_boundary_ : bool
         Whether the fit has exact zeros, so that ``theta_`` and ``effects_`` are infinite.
     undetermined_ : boolean array or None
-        The gaps that the observed cells do not determine. A simpler model fills them.
+        The gaps that the observed cells do not determine. A simpler model fills them, which
+        the factors follow only roughly there.
     criterion_, selection_
         With "auto", the criterion and a table of the search's steps.
     solver_, n_iter_, converged_, history_
@@ -136,7 +137,7 @@ class ManyBody(Distribution):
     def fit(
         self, X: Any, y: object = None, *, sample_weight: Any = None, cell_weights: Any = None
     ) -> Self:
-        """Fit a tensor, with optional ``cell_weights``; or rows, with optional ``sample_weight``."""
+        """Fit a tensor, which may have ``cell_weights``, or rows, with any ``sample_weight``."""
         with self._fitting() as fitted:
             fitted._fit(*fitted._target(X, sample_weight, cell_weights))
         return self
@@ -207,7 +208,10 @@ class ManyBody(Distribution):
             self.undetermined_ = loose
             if loose.any():
                 values[loose] = solver.stand_ins(fit, target, loose)
-                self.stand_ins_ = values[loose] / values.sum()
+                self.stand_ins_, fit = (
+                    values[loose] / values.sum(),
+                    solver.mended(fit, target, values),
+                )
                 warn(
                     f"These interactions do not determine {describe_cells(loose, labels, 'gap')}. "
                     "A simpler model fills them, and undetermined_ marks them."
@@ -248,12 +252,16 @@ class ManyBody(Distribution):
     def _keyed(self, arrays: dict[Scope, Array]) -> dict[tuple[Any, ...], Any]:
         return {names_of(s, self.labels_): self._labelled(a, s) for s, a in arrays.items()}
 
+    def _finite_effects(self) -> dict[Scope, Array]:
+        """For pictures, in which a zero may stand as a tenth of its table's least value."""
+        return effects_of(self._model, [np.log(t.clip(t[t > 0].min() / 10)) for t in self.tables_])
+
     def _effects(self, name: str) -> dict[Scope, Array]:
         model = self._model
         if self.on_boundary_:
             raise BoundaryError(
-                f"{name} is not finite, because the fit has exact zeros or cells of an interaction "
-                "with no observation. Refit with smoothing=1e-6, or with a ridge if there are gaps."
+                f"{name} is not finite, because the fit has exact zeros. Refit with a little "
+                "smoothing, such as smoothing=1e-6."
             )
         effects = effects_of(model, [np.log(table) for table in self.tables_])
         effects[()] += np.log(self.total_)
@@ -319,7 +327,7 @@ class ManyBody(Distribution):
         return found
 
     def to_tensor_ring(self) -> list[Array]:
-        """For a chain or cyclic model, cores ``G[a, i, b] = (a == i) F[i, b]`` as in `TensorRing`."""
+        """A chain or cyclic model as a ring's cores, ``G[a, i, b] = (a == i) F[i, b]``."""
         model, shape = self._model, self.labels_.shape
         ring = [tuple(sorted({d, (d + 1) % len(shape)})) for d in range(len(shape))]
         links = [np.ones((n, shape[(d + 1) % len(shape)])) for d, n in enumerate(shape)]

@@ -33,9 +33,9 @@ class Trial:
 class Judge(ABC):
     """Fits models to ``target``, each once, and says whether the larger of two is worth it."""
 
-    def __init__(self, target: Target, solver: Solver) -> None:
+    def __init__(self, target: Target, solver: Solver, tol: float) -> None:
         self.target, self.trials = target, dict[Interactions, Trial]()
-        self.solver = replace(solver, name="auto", tol=1e-6, max_iter=100, thorough=False)
+        self.solver = replace(solver, name="auto", tol=tol, max_iter=100, thorough=False)
 
     def __call__(self, model: Interactions) -> Trial:
         if model not in self.trials:
@@ -51,7 +51,7 @@ class Judge(ABC):
 
 class Bic(Judge):
     def __init__(self, target: Target, solver: Solver, n_samples: float) -> None:
-        super().__init__(target, solver)
+        super().__init__(target, solver, 0.05 / sqrt(n_samples + 400))  # far below the noise
         self.n_samples = n_samples
 
     def _try(self, model: Interactions) -> Trial:
@@ -67,7 +67,7 @@ class HeldOut(Judge):
     """The squared error of the square roots of hidden cells, which a zero cannot make infinite."""
 
     def __init__(self, target: Target, solver: Solver, rng: np.random.Generator) -> None:
-        super().__init__(target, solver)
+        super().__init__(target, solver, 1e-6)
         shape, seen = target.shape, True if target.weights is None else target.weights > 0
         folds = make_folds(shape, 0, np.arange(shape[0]), 5, rng).fold
         self.hidden = []
@@ -105,7 +105,7 @@ class HeldOut(Judge):
 def _absent(model: Interactions) -> Iterator[Scope]:
     """With few axes any term may join; with many, only one whose subsets are all there."""
     axes = [axis for axis, length in enumerate(model.shape) if length > 1]
-    terms = set(combinations(axes, 2))
+    terms: set[Scope] = set(combinations(axes, 2))
     if len(axes) <= 6:
         terms.update(term for size in range(3, 7) for term in combinations(axes, size))
     for scope in model.closure if len(axes) > 6 else ():
@@ -114,16 +114,13 @@ def _absent(model: Interactions) -> Iterator[Scope]:
     return (term for term in sorted(terms) if term not in model)
 
 
-def _promising(fit: Fit, target: Target) -> list[Interactions]:
-    """Larger models, by what one scaling of the new term would gain for each of its parameters."""
-    model, merits = fit.model, {}
+def _merits(fit: Fit, target: Target, terms: list[Scope]) -> Iterator[tuple[Scope, float]]:
+    """What one scaling of each new term would gain, for each of its parameters."""
+    model = fit.model
     small = target.weights is not None or prod(model.shape) <= _WIDEST
     if small:
         sums = Sums(fit.dense() * (1.0 if target.weights is None else target.weights))
-    limit = max(_WIDEST, getattr(target.data, "size", 0))
-    for term in _absent(model):
-        if prod(lengths(term, model.shape)) > limit:
-            continue
+    for term in terms:
         found = (
             sums.marginal(term) if small else elimination.marginal(fit.tables, model.shape, term)
         )
@@ -131,31 +128,55 @@ def _promising(fit: Fit, target: Target) -> list[Interactions]:
         faces = Interactions.of(
             ([d for d in s if d in term] for s in model.generators), model.shape
         )
-        merits[term] = gain / (prod(lengths(term, model.shape)) - 1 - faces.n_parameters)
-    larger = [model.plus(term) for term in sorted(merits, key=lambda t: -merits[t])[:_TRIED]]
-    plans = (elimination.marginal_plan(other.generators, model.shape, ()) for other in larger)
-    return [other for other, plan in zip(larger, plans) if plan.widest <= limit]
+        yield term, gain / (prod(lengths(term, model.shape)) - 1 - faces.n_parameters)
 
 
-def search(judge: Judge) -> list[Trial]:
-    """From independence, add or drop one interaction at a time while the judge prefers that."""
-    target = judge.target
-    path = [judge(Interactions.of(([axis] for axis in target.axes), target.shape))]
-    with Progress("Choosing interactions") as progress:
-        while True:
-            now, seen = path[-1], {trial.fit.model for trial in path}
-            model = now.fit.model
-            larger = (judge(other) for other in _promising(now.fit, target) if other not in seen)
-            found = next((trial for trial in larger if judge.prefers(trial, now)), None)
-            if found is None:
-                smaller = (model.without(scope) for scope in model.generators if len(scope) > 1)
-                trials = [judge(other) for other in smaller if other not in seen]
-                spare = (trial for trial in trials if not judge.prefers(now, trial))
-                found = min(spare, key=lambda trial: trial.value, default=None)
-            if found is None:
-                return path
-            path.append(found)
-            progress.advance()
+class Search:
+    """From independence, add or drop one interaction at a time while the judge prefers that.
+
+    What each term promised, or cost, when last tried decides which is tried first.
+    """
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge, self.target = judge, judge.target
+        self.path = [judge(Interactions.of(([d] for d in self.target.axes), self.target.shape))]
+        self.merits, self.costs = dict[Scope, float](), dict[Scope, float]()
+        self.limit = max(_WIDEST, getattr(self.target.data, "size", 0))
+
+    def _is_new(self, model: Interactions) -> bool:
+        return all(model != trial.fit.model for trial in self.path)
+
+    def _larger(self, thorough: bool) -> Trial | None:
+        now, shape = self.path[-1], self.target.shape
+        terms = [t for t in _absent(now.fit.model) if prod(lengths(t, shape)) <= self.limit]
+        terms.sort(key=lambda term: -self.merits.get(term, np.inf))
+        fresh = len(terms) if thorough else _TRIED + sum(t not in self.merits for t in terms)
+        self.merits.update(_merits(now.fit, self.target, terms[:fresh]))
+        terms = sorted(terms[:fresh], key=lambda term: -self.merits[term])
+        for model in filter(
+            self._is_new, map(now.fit.model.plus, terms[: _TRIED if thorough else 2])
+        ):
+            affordable = elimination.marginal_plan(model.generators, shape, ()).widest <= self.limit
+            if affordable and self.judge.prefers(self.judge(model), now):
+                return self.judge(model)
+        return None
+
+    def _smaller(self) -> Trial | None:
+        now = self.path[-1]
+        scopes = [scope for scope in now.fit.model.generators if len(scope) > 1]
+        for scope in sorted(scopes, key=lambda scope: self.costs.get(scope, 0.0)):
+            if self._is_new(model := now.fit.model.without(scope)):
+                self.costs[scope] = self.judge(model).value - now.value
+                if not self.judge.prefers(now, self.judge(model)):
+                    return self.judge(model)
+        return None
+
+    def run(self) -> list[Trial]:
+        with Progress("Choosing interactions") as progress:
+            while found := self._larger(False) or self._smaller() or self._larger(True):
+                self.path.append(found)
+                progress.advance()
+        return self.path
 
 
 def dispersion(fit: Fit, target: Target) -> tuple[float, int]:
@@ -182,11 +203,11 @@ def select(
 ) -> tuple[str, list[Trial]]:
     """The criterion that was used, and the models that the search went through."""
     if criterion == "bic" or (criterion == "auto" and target.is_counts):
-        path = search(Bic(target, solver, n_samples))
+        path = Search(Bic(target, solver, n_samples)).run()
         if (
             criterion == "bic"
             or not hasattr(target.data, "size")
             or _is_poisson(path[-1].fit, target)
         ):
             return "bic", path
-    return "heldout", search(HeldOut(target, solver, rng))
+    return "heldout", Search(HeldOut(target, solver, rng)).run()

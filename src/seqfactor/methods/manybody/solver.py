@@ -11,7 +11,8 @@ from seqfactor.methods.manybody import proportional
 from seqfactor.methods.manybody.interactions import Interactions
 from seqfactor.methods.manybody.natural import natural_gradient
 from seqfactor.methods.manybody.problem import Fit, Problem
-from seqfactor.methods.manybody.target import Target
+from seqfactor.methods.manybody.target import Sums, Target
+from seqfactor.numerics import elimination
 from seqfactor.numerics.elimination import spread
 from seqfactor.numerics.products import Array
 
@@ -127,6 +128,18 @@ class Solver:
         found = Fit(model, flat.arrays(run.state[0]), [], True, "").dense() * flat.target.total
         loose = np.abs(found - 1) > (1e-5 if run.converged else 1e-2)
         return flagged | (loose & positive & (target.weights == 0))
+
+    @staticmethod
+    def mended(fit: Fit, target: Target, values: Array) -> Fit:
+        """With the tables' unobserved entries set to suit ``values``, which moves no other cell."""
+        scopes, sums = fit.model.generators, Sums(values)
+        unseen = [target.exposure(scope) == 0 for scope in scopes]
+        fit = replace(fit, arrays=[np.where(u, a.max(), a) for u, a in zip(unseen, fit.arrays)])
+        for k in [k for k, entries in enumerate(unseen) if entries.any()] * 3:
+            found = elimination.marginal(fit.tables, target.shape, scopes[k])
+            ratios = sums.marginal(scopes[k]) / np.where(found > 0, found, np.inf)
+            fit.arrays[k] = fit.arrays[k] * np.where(unseen[k], ratios, 1.0)
+        return fit
 
     def stand_ins(self, fit: Fit, target: Target, cells: Array) -> Array:
         """Values for undetermined cells, from the model less the interactions that are to blame."""

@@ -1,4 +1,4 @@
-"""What a many-body fit needs of the data: marginal sums, an entropy, and the weight of each cell."""
+"""What a many-body fit needs of the data: marginal sums, an entropy, and each cell's weight."""
 
 from functools import cached_property
 from math import log, prod

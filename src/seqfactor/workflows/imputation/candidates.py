@@ -6,7 +6,7 @@ A candidate yields completions of rising complexity, and is stopped once they pr
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from scipy.fft import irfft, next_fast_len, rfft
 
 from seqfactor.methods.lowrank.cp import CP
 from seqfactor.methods.lowrank.penalties import Smooth
+from seqfactor.methods.manybody.interactions import Interactions
+from seqfactor.methods.manybody.solver import Solver
+from seqfactor.methods.manybody.target import Target
 from seqfactor.methods.smooth.trmf import TRMF
 from seqfactor.numerics import kriging, nuclear
 from seqfactor.numerics.products import Array, unfold
@@ -203,6 +206,27 @@ def _kriged(problem: Problem, waves: list[int], learnt: list[int]) -> Iterator[A
     return (problem.centre + fit for fit in islice(fits, 1, None, 2))
 
 
+def _many_body(problem: Problem, folded: int | None) -> Iterator[Array]:
+    """Interactions of two axes, then of three. A ``folded`` axis becomes cycles and phases."""
+    values, period = problem.values, 0
+    # The gaps' first filling gets a little weight, which determines every cell.
+    arrays = [problem.start.clip(0), np.where(problem.gaps, 0.02, 1.0)]
+    if folded is not None:
+        period = problem.layout.seasons[folded] or 1
+        rows = [np.moveaxis(array, folded, 0) for array in arrays]
+        ends = [(0, -len(rows[0]) % period)] + [(0, 0)] * (values.ndim - 1)
+        rows = [np.pad(rows[0], ends), np.pad(rows[1], ends)]
+        arrays = [array.reshape(-1, period, *array.shape[1:]) for array in rows]
+    target, axes = Target(*map(np.ascontiguousarray, arrays)), range(arrays[0].ndim)
+    for size in range(2, min(len(axes), 4)) if target.total > 0 else ():
+        model = Interactions(tuple(combinations(axes, size)), target.shape)
+        fitted = Solver("ipf", 15, 1e-4, thorough=False).fit(model, target).dense() * target.total
+        if folded is not None:
+            fitted = fitted.reshape(-1, *fitted.shape[2:])[: values.shape[folded]]
+            fitted = np.moveaxis(fitted, 0, folded)
+        yield problem.corrected(fitted)
+
+
 def _interpolated(problem: Problem, axis: int) -> Iterator[Array]:
     yield problem.interpolated(axis)
 
@@ -223,6 +247,10 @@ def candidates(problem: Problem, names: tuple[Any, ...]) -> Iterator[tuple[str, 
         yield f"interpolation along {names[axis]}", partial(_interpolated, axis=axis)
     if len(shape) > 1:
         yield "CP", _cp
+    if np.nanmin(problem.values) >= 0 and len(shape) <= 8:
+        cyclic = [d for d in serial if problem.layout.seasons[d] and len(shape) == 2]
+        if cyclic or len(shape) > 2:
+            yield "many-body", partial(_many_body, folded=cyclic[0] if cyclic else None)
     # Between regular samples a wave and its alias look alike, and no hidden cell can tell them.
     if any(_is_lattice(problem.gaps, axis) for axis in serial):
         return
