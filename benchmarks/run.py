@@ -14,8 +14,11 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import densities
 import family
 import footprint
+import interactions
+import mixtures
 import public
 import ranks
 import rhythms
@@ -26,13 +29,17 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SECTIONS = {name: partial(speed.report, contest) for name, contest in speed.CONTESTS.items()}
 SECTIONS |= {"footprint": footprint.report, "rhythms": rhythms.report, "ranks": ranks.report}
 SECTIONS |= {"smoothness": family.smoothness, "sizes": family.sizes, "spots": family.many_spots}
+SECTIONS |= {"ipfn": interactions.against_ipfn, "cells": interactions.large}
+SECTIONS |= {"loglinear": interactions.others}
+SECTIONS |= {"stepmix": mixtures.against_stepmix, "rows": mixtures.growth}
 if public.FOLDER.is_dir():
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
+    SECTIONS["densities"] = partial(densities.report, public.FOLDER)
 
 
 def machine():
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
-    packages = ("numpy", "numba", "scikit-learn", "tensorly", "pyttb")
+    packages = ("numpy", "numba", "scikit-learn", "tensorly", "pyttb", "ipfn", "stepmix")
     yield (
         f"{os.cpu_count()} {platform.machine()} cores; {blas['internal_api']} with "
         f"{blas.get('architecture')} kernels; Python {platform.python_version()}; "
