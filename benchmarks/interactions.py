@@ -91,7 +91,9 @@ def _indicators(shape, sets):
     for axes in [*((d,) for d in range(len(shape))), *sets]:
         block = columns[0]
         for d in axes:
-            block = (block[:, :, None] * np.eye(shape[d])[cells[d], None, 1:]).reshape(len(block), -1)
+            block = (block[:, :, None] * np.eye(shape[d])[cells[d], None, 1:]).reshape(
+                len(block), -1
+            )
         columns.append(block)
     return np.hstack(columns)
 

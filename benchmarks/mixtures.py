@@ -47,7 +47,11 @@ def against_stepmix(seed):
     ratios = []
     for count, n_axes, levels, rank in PROBLEMS:
         rows = classes(count, n_axes, levels, rank, np.random.default_rng(seed))
-        coded = {"integer_codes": False, "max_n_outcomes": levels, "total_outcomes": levels * n_axes}
+        coded = {
+            "integer_codes": False,
+            "max_n_outcomes": levels,
+            "total_outcomes": levels * n_axes,
+        }
         steps = 20 + 10**6 // count // 10
         theirs = min(
             per_step(partial(stepmix, rank, X, given), steps // 2)

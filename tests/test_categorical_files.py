@@ -134,3 +134,33 @@ def test_impute_takes_the_many_body_model_when_it_is_true(rng):
     result = sf.imputation(np.where(rng.random(X.shape) < 0.3, np.nan, X), random_state=0)
     assert "many-body" in str(result)
     assert np.linalg.norm(result.filled - X) < 0.02 * np.linalg.norm(X)
+
+
+def test_tables_of_counts_are_not_rows_and_surveys_are_not_tensors(people, rng, tmp_path):
+    def found(table, **saved):
+        table.to_csv(tmp_path / "a.csv", **saved)
+        result = sf.analyze(tmp_path / "a.csv", model="manybody")
+        return result.sizes, len(result.interactions)
+
+    tally = people.drop(columns="children").value_counts().reset_index()
+    three = {"age": 3, "smokes": 2, "cough": 2}, 2
+    assert found(tally) == found(tally.iloc[:, ::-1], index=False) == three
+    assert found(pd.crosstab(people.age, people.cough)) == ({"age": 3, "column": 2}, 1)
+    wide = pd.crosstab([people.age, people.smokes], people.cough)
+    assert found(wide) == ({"age": 3, "smokes": 2, "column": 2}, 2)
+    survey = people.assign(children=rng.integers(18, 60, 600), respondent=range(600))
+    assert found(survey, index=False) == (three[0] | {"children": 42}, 2)
+
+
+def test_apply_reads_what_fit_read(people, run):
+    people.assign(who=[f"p{k}" for k in range(600)]).to_csv("all.csv", index=False)
+    pd.read_csv("all.csv")[:5].to_csv("few.csv", index=False)
+    people.value_counts().to_csv("tally.csv")
+    for train, new in [("all", "few"), ("tally", "tally")]:
+        assert run("fit", "ManyBody", f"{train}.csv", "--out", "m.sqf", "--force")[0] == 0
+        assert run("apply", "m.sqf", f"{new}.csv")[0] == 0
+    assert (
+        run("fit", "TensorMixtureClassifier", "tally.csv", "-p", "y=cough", "--out", "c.sqf")[0]
+        == 0
+    )
+    assert sf.load("c.sqf").n_samples_ == 600 and sf.load("c.sqf").n_features_in_ == 3

@@ -327,8 +327,12 @@ def test_undetermined_cells_are_those_outside_the_span(seed):
     rows = design(F.shape, PAIRS)
     null = scipy.linalg.null_space(rows[~np.isnan(X).ravel()])
     model = sf.ManyBody().fit(X)
-    assert_array_equal(model.undetermined_.ravel(), np.abs(rows @ null).max(axis=1) > 1e-8)
-    assert np.isfinite(model.reconstruct()).all()
+    seen = ~np.isnan(X).ravel()
+    exact = proportional_fit(F, PAIRS, 1.0 * ~np.isnan(X), 3000).ravel()
+    outside = np.abs(rows @ null).max(axis=1) > 1e-8
+    modest = seen | outside | (exact < 10 * F.max())  # the others may be flagged as runaways
+    assert_array_equal(model.undetermined_.ravel()[modest], outside[modest])
+    assert model.reconstruct().max() < 100 * F.max()
 
 
 @pytest.mark.parametrize("sets", [2, 3])
@@ -432,3 +436,42 @@ def test_a_pair_that_never_occurs(rng):
 def test_refusals(model, X, message):
     with pytest.raises(sf.InputError, match=message):
         model.fit(X)
+
+
+@pytest.mark.filterwarnings("ignore::seqfactor.SeqfactorWarning")
+@pytest.mark.parametrize("smoothing", [0, 1e-6])
+@pytest.mark.parametrize("share", [0.2, 0.4])
+def test_fills_among_sparse_counts_do_not_run_away(share, smoothing):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = hidden(rng.poisson(0.5, (6, 6, 6)), share, rng)
+        assert sf.ManyBody(smoothing=smoothing).fit_transform(X).max() < 5 * np.nanmax(X)
+
+
+def test_a_gap_that_really_is_the_largest_is_kept(rng):
+    X = log_linear((7,) * 4, PAIRS, rng, 1.2)[0]
+    X[X.min() == X] = 0
+    for noise in (0, 0.05):
+        seen = np.where(X.max() == X, np.nan, X * rng.lognormal(0, noise, X.shape))
+        model = sf.ManyBody().fit(seen)
+        assert model.reconstruct().max() == pytest.approx(X.max(), rel=1e-4 + 4 * noise)
+        assert not model.undetermined_.any()
+
+
+def test_cross_tables_and_long_series_are_tensors(rng):
+    rows = pd.DataFrame(rng.integers(2, size=(300, 3)), columns=list("abc"))
+    table = pd.DataFrame([[68, 20, 15], [119, 84, 54], [26, 17, 14]], ["black", "brown", "red"])
+    for X in (table, pd.crosstab([rows.a, rows.b], rows.c)):
+        assert sf.ManyBody(1).fit(X).reconstruct().shape == X.shape
+    assert_allclose(
+        sf.BoltzmannMachine().fit(pd.crosstab(rows.a, rows.b)).couplings_,
+        sf.BoltzmannMachine().fit(rows[["a", "b"]]).couplings_,
+    )
+    long = named(F).to_series()
+    expected = sf.ManyBody().fit_transform(named(F).where(named(F) != 7))
+    assert_allclose(sf.ManyBody().fit_transform(long.mask(long == 7)), expected.to_series())
+    assert_allclose(
+        sf.ManyBody(input="tensor").fit(long[long != 7]).impute(named(F).where(F != 7)), expected
+    )
+    halves = xr.DataArray(SURVEY + 0.5).to_series()
+    assert len(sf.ManyBody("auto").fit(halves).interactions_) == 3

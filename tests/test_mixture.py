@@ -396,3 +396,45 @@ def test_bad_data_are_named(rng):
             TensorMixture().fit(X)
     with pytest.raises(sf.InputError, match="fit with input='rows'"):
         TensorMixture(1).fit(some_rows(rng)).score(some_rows(rng, count=50))
+
+
+@pytest.mark.parametrize("pattern", [(10, 12, 1), (10, 12, 8)])
+def test_the_default_fills_gaps_in_counts(pattern, rng):
+    means = np.einsum("ir,jr,kr->ijk", *(rng.gamma(2, 1, (n, 2)) for n in (10, 12, 8)))
+    gaps = np.broadcast_to(rng.random(pattern) < (0.2 if pattern[2] == 1 else 0.6), means.shape)
+    X = np.where(gaps, np.nan, rng.poisson(means))
+    filled = TensorMixture(random_state=0).fit(X).impute(X)
+    assert np.linalg.norm((filled - means)[gaps]) < 0.2 * np.linalg.norm(means[gaps])
+    X[4] = np.nan
+    with pytest.warns(sf.SeqfactorWarning, match="Nothing is observed at '4'"):
+        model = TensorMixture(2, random_state=0).fit(X)
+    for bad, message in [(X * np.nan, "Every value"), (-X, "Negative"), (X + np.inf, "infinite")]:
+        with pytest.raises(sf.InputError, match=message):
+            model.impute(bad)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1.001, 1e17])
+@pytest.mark.parametrize("tally", [False, True])
+def test_the_default_takes_weights_that_are_not_counts(scale, tally, rng):
+    X = scale * np.einsum("ir,jr,kr->ijk", *(rng.gamma(2, 1, (n, 2)) for n in (5, 6, 4)))
+    model = TensorMixture(random_state=0).fit(xr.DataArray(X).to_series() if tally else X)
+    assert np.linalg.norm(model.reconstruct() - X) < 0.08 * np.linalg.norm(X)
+
+
+def test_levels_match_however_a_file_typed_them(rng):
+    frame = pd.DataFrame({"a": rng.choice(["01", "02", "1A"], 99), "b": rng.choice([0.1, 0.2], 99)})
+    model, part = TensorMixture(2).fit(frame.astype({"b": "float32"})), frame[frame.a != "1A"]
+    assert model.score(part.astype({"a": int})) == model.score(part.astype({"b": "float32"}))
+    with pytest.warns(sf.SeqfactorWarning, match="Most levels of 'a' are unknown"):
+        model.score(frame.assign(a="other"))
+    dated = frame.set_axis(pd.date_range("2020", periods=2), axis=1)
+    assert TensorMixture(1).fit(dated).reconstruct().shape == (3, 2)
+
+
+def test_classes_are_sorted_and_weights_follow_their_labels(rng):
+    X = pd.DataFrame(rng.integers(2, size=(100, 2)))
+    y = pd.Series(pd.Categorical(np.where(X[0], "yes", "no"), ["yes", "no"]))
+    model = sf.TensorMixtureClassifier(2, random_state=0).fit(X, y)
+    assert list(model.classes_) == ["no", "yes"]
+    weights = 1.0 * X[0]
+    assert model.score(X, ["yes"] * 100, weights[::-1]) == 1

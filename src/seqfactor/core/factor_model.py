@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import TransformerMixin
 
-from seqfactor.core.errors import InputError, listing, require_memory, warn
+from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import (
     Labels,
@@ -24,7 +24,14 @@ from seqfactor.core.labels import (
 )
 from seqfactor.core.parameters import Axis, OptionalAxis
 from seqfactor.core.preparation import prepare
-from seqfactor.core.tensors import numeric, refuse_gaps, refuse_negative, to_data, with_weights
+from seqfactor.core.tensors import (
+    numeric,
+    refuse_gaps,
+    refuse_negative,
+    to_data,
+    warn_of_empty,
+    with_weights,
+)
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, compose
 
@@ -136,12 +143,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
 
     def _warn_of_empty_slices(self, data: StoredData, labels: Labels, axes: Iterable[int]) -> None:
         for axis in axes if isinstance(data, MaskedData) else ():
-            empty = data.counts[axis] == 0  # type: ignore[union-attr]
-            if empty.any() and axis not in self._bridged_axes():
-                warn(
-                    f"Nothing is observed at {listing(labels.index(axis)[empty])} along "
-                    f"{labels.names[axis]!r}. The factor there is undetermined, and means nothing."
-                )
+            if axis not in self._bridged_axes():
+                warn_of_empty(data.counts[axis] == 0, labels, axis)  # type: ignore[union-attr]
 
     def fit_transform(self, X: Any, y: object = None, **given: Any) -> Any:
         """Fit the model and return the scores of the slices along the sample axis."""

@@ -83,7 +83,7 @@ class Labels:
     def to_xarray(self, values: Array) -> Any:
         import xarray as xr
 
-        coords, names = {}, [str(name) if np.isscalar(name) else name for name in self.names]
+        coords, names = {}, list(map(str, self.names))
         for name, index in zip(names, self.indexes):
             if index is not None:
                 coords[name] = (name, index.to_flat_index().rename(name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
@@ -41,26 +42,54 @@ def is_measured(column: pd.Series) -> bool:
     return bool((values != np.round(values)).any() and 2 * len(pd.unique(values)) > len(values))
 
 
-def _is_tally(X: Any) -> bool:
+def is_tally(X: Any) -> bool:
     return isinstance(X, pd.Series) and isinstance(X.index, pd.MultiIndex)
 
 
-def are_rows(X: Any, input: str) -> bool:
-    """A DataFrame holds rows, unless it is a cross-table or holds measurements. So does text."""
-    if input != "auto" or _is_tally(X):
-        return input == "rows" or _is_tally(X)
+def unstacked(X: Any) -> Any:
+    """A Series with several levels of labels as a tensor, with gaps where it lists nothing."""
+    if not is_tally(X):
+        return X
+    require_memory(24.0 * prod(map(len, X.index.levels)), "This tensor", "Pass input='rows'.")
+    if not X.index.is_unique:
+        raise InputError(f"The cells {listing(X.index[X.index.duplicated()])} are listed twice.")
+    return X.astype(float).to_xarray()
+
+
+def seldom_repeats(column: pd.Series) -> bool:
+    """Whether a column's numbers are too many and too varied to be taken for categories unasked."""
+    values = column[:5000].dropna()
+    return column.dtype.kind in "iuf" and values.nunique() > min(max(len(values) / 2, 2), 30)
+
+
+def are_rows(X: Any, input: str, tables: bool = False) -> bool:
+    """A DataFrame holds rows, unless it is a cross-table or holds amounts. So does text.
+
+    With ``tables``, so does any array of two axes.
+    """
+    if input != "auto":
+        return input == "rows"
+    if is_tally(X):
+        return not X.hasnans
     if isinstance(X, pd.DataFrame):
         if any(dtype.kind not in "iuf" for dtype in X.dtypes):
             return True
-        crossed = X.index.name is not None and X.columns.name is not None
-        return not crossed and not any(is_measured(column) for _, column in X.items())
+        if None not in [*X.index.names, *X.columns.names]:
+            return False
+        columns = [column for _, column in X.iloc[:, :200].items()]
+        named = X.index.dtype.kind not in "iu" and 2 * sum(map(seldom_repeats, columns)) > len(
+            columns
+        )
+        return not named and not any(map(is_measured, columns))
+    if tables and np.ndim(X) < 3:
+        return True
     if isinstance(X, list | tuple):
         return bool(X) and np.ndim(X[0]) == 1 and any(isinstance(cell, str) for cell in X[0])
     return isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "USO"
 
 
 def as_frame(X: Any) -> pd.DataFrame:
-    if _is_tally(X):
+    if is_tally(X):
         return X.index.to_frame(index=False)
     if isinstance(X, str):
         raise InputError("Expected rows, and got str. For a file, pass seqfactor.read_rows(path).")
@@ -85,9 +114,14 @@ def as_frame(X: Any) -> pd.DataFrame:
 
 
 def _key(level: Any) -> str:
-    """A level's spelling, the same for 1, 1.0, True and "1": files do not keep their types."""
-    whole = isinstance(level, float | np.floating | bool | np.bool_) and float(level).is_integer()
-    return str(int(level) if whole else level)
+    """A level's spelling, the same for 1, 1.0, True and "01": files do not keep their types."""
+    try:
+        number = float(level)
+    except (TypeError, ValueError):
+        return str(level)
+    if abs(number) >= 2**53:
+        return str(level)
+    return str(int(number)) if number.is_integer() else f"{number:.6g}"
 
 
 def _positions(levels: pd.Index, found: pd.Index) -> Array:
@@ -120,8 +154,8 @@ def _columns(frame: pd.DataFrame) -> Iterator[tuple[Any, pd.Series]]:
         yield from frame.iloc[:, start : start + 8].copy().items()
 
 
-def _counts(X: Any, frame: pd.DataFrame, sample_weight: Any) -> Array:
-    counts = X.to_numpy(float) if _is_tally(X) else np.ones(len(frame))
+def row_weights(X: Any, frame: pd.DataFrame, sample_weight: Any) -> Array:
+    counts = X.to_numpy(float) if is_tally(X) else np.ones(len(frame))
     if sample_weight is not None:
         if isinstance(sample_weight, pd.Series) and isinstance(X, pd.DataFrame):
             sample_weight = aligned(sample_weight, X.index, "sample_weight")
@@ -183,13 +217,13 @@ def encode(X: Any, categories: Any = None, sample_weight: Any = None) -> tuple[R
                 f"Column {name!r} holds measurements, not categories. Cut it into bins, as with "
                 "pandas.qcut, or drop it."
             )
-        elif len(levels) == len(frame) > 20 and not _is_tally(X):
+        elif len(levels) == len(frame) > 20 and not is_tally(X):
             warn(f"Column {name!r} differs on every row. If it names the rows, make it the index.")
         indexes.append(levels.rename(name))
     shape, bare = tuple(map(len, indexes)), isinstance(X, np.ndarray | list | tuple)
     names = Labels.bare(shape).names if bare else tuple(frame.columns)
     labels = Labels("array" if bare else "xarray", shape, names, tuple(indexes))
-    return Rows(codes, _counts(X, frame, sample_weight), shape), labels
+    return Rows(codes, row_weights(X, frame, sample_weight), shape), labels
 
 
 @dataclass(frozen=True)
@@ -228,8 +262,8 @@ def recode(
     columns: list[Any] = list(frame.columns)
     hint = " It took its data as a tensor; if they were rows, fit with input='rows'." * of_tensor
     if by_name:
-        given = {_key(name): name for name in frame.columns}
-        columns = [given.pop(_key(name), None) for name in known.names]
+        given = {str(name): name for name in frame.columns}
+        columns = [given.pop(str(name), None) for name in known.names]
         if given:
             raise InputError(
                 f"The model does not know the columns {listing(given)}. It was fitted with "
@@ -259,7 +293,10 @@ def recode(
                 f"The model does not know {listing(levels[np.unique(own[novel[axis]])])} in column "
                 f"{name!r}. Its levels are {listing(known.index(axis))}; categories= declares more."
             )
-    rows = Rows(codes, _counts(X, frame, sample_weight), known.shape)
+    foreign = 2 * novel.sum(axis=1) > np.sum(codes >= 0, axis=1) + novel.sum(axis=1) + 3
+    if strange := [columns[axis] for axis in np.flatnonzero(foreign)]:
+        warn(f"Most levels of {listing(strange)} are unknown to the model. Check their spelling.")
+    rows = Rows(codes, row_weights(X, frame, sample_weight), known.shape)
     return NewRows(rows, novel, frame, columns, labelled)
 
 
@@ -300,7 +337,7 @@ def cells_of(values: Array | Rows) -> tuple[Rows, Rows | None]:
 
 def amounts(X: Any, name: str) -> tuple[Array | Rows, Labels, bool]:
     """A non-negative tensor (its cells, if it is sparse), its labels, and whether it has gaps."""
-    values, labels = numeric(X, keep_storage=True)
+    values, labels = numeric(unstacked(X), keep_storage=True)
     values = values if isinstance(values, SparseData) else as_array(values)
     stored = values.values if isinstance(values, SparseData) else values
     lowest = stored.min() if stored.size else 0.0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqfactor.core.errors import InputError, counted, require_memory
+from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.labels import Labels, as_array, match, strip, unwrap
 from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.masked import MaskedData, StoredData, weighted
@@ -67,6 +67,14 @@ def refuse_gaps(values: Array, labels: Labels, name: str) -> None:
         raise InputError(
             f"{name} cannot take NaN, and there {'is' if gaps.sum() == 1 else 'are'} "
             f"{describe_cells(gaps, labels, 'missing value')}. Fill the gaps with seqfactor.impute."
+        )
+
+
+def warn_of_empty(empty: Array, labels: Labels, axis: int) -> None:
+    if empty.any():
+        warn(
+            f"Nothing is observed at {listing(labels.index(axis)[empty])} along "
+            f"{labels.names[axis]!r}. The factor there is undetermined, and means nothing."
         )
 
 

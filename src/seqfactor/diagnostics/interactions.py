@@ -20,17 +20,18 @@ _COLUMNS = ["interaction", "axes", "divergence", "share", "parameters", "devianc
 
 def explained(model: Interactions, target: Target, labels: Labels, counted: bool) -> pd.DataFrame:
     """`interaction_table`. The rows of ``counted`` data are known to be independent draws."""
-    solver, divergences = Solver(thorough=False, tol=1e-8), dict[Interactions, float]()
+    solver, divergences = Solver(thorough=False, tol=1e-7), dict[Interactions, float]()
+    whole = solver.fit(model, target)
 
     def divergence(other: Interactions) -> float:
         if other not in divergences:
-            divergences[other] = solver.fit(other, target).divergence(target)
+            divergences[other] = solver.fit(other, target, whole).divergence(target)
         return divergences[other]
 
     dependence = divergence(Interactions.of(([axis] for axis in target.axes), model.shape))
     ratio, freedom, rows = 1.0, 0, []
     if target.is_counts and not counted and hasattr(target.data, "size"):
-        ratio, freedom = dispersion(solver.fit(model, target), target)
+        ratio, freedom = dispersion(whole, target)
     overdispersed = freedom >= 10 and chdtrc(freedom, ratio * freedom) < 0.01
     terms = [term for term in model.closure if len(term) > 1]
     with Progress("Weighing interactions", len(terms)) as progress:

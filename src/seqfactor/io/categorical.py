@@ -13,7 +13,7 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, percent
 from seqfactor.core.ordering import IDENTIFIER_NAME
-from seqfactor.core.rows import is_measured
+from seqfactor.core.rows import is_measured, seldom_repeats
 from seqfactor.io import cells
 from seqfactor.io.containers import ARRAY_READERS
 from seqfactor.io.delimited import Table
@@ -23,8 +23,7 @@ from seqfactor.io.reading import FilePath, blamed_on, options_for, read, read_ta
 
 # Among words, "-" and "none" are levels like any other.
 _GAPS = {"na", "n/a", "n.a.", "nan", "null", "<na>", "?", "#n/a"}
-_COUNT = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
-_MOST_LEVELS = 30  # of a column of numbers that is taken for categories unasked
+COUNT = re.compile(r"counts?|freq(uency)?|n", re.IGNORECASE)
 
 
 def _levels(table: Table, k: int, options: Options) -> pd.Series:
@@ -38,18 +37,19 @@ def _levels(table: Table, k: int, options: Options) -> pd.Series:
 
 
 def _frame(table: Table, options: Options) -> pd.DataFrame:
-    """A first column that only names the rows becomes the index."""
+    """A column that only names the rows becomes the index."""
     frame = pd.DataFrame({k: _levels(table, k, options) for k in table.frame})
-    frame = frame.set_axis(
-        [name or f"column_{k + 1}" for k, name in enumerate(table.names)], axis=1
-    )
-    first, name = frame.iloc[:, 0], table.names[0]
-    marked = table.named and (not name or IDENTIFIER_NAME.fullmatch(name))
-    if frame.shape[1] > 1 and (
-        (first.is_unique and len(frame) > 20) or (marked and (first.is_unique or not name))
-    ):
-        options.notes.append(f"rows named by {frame.columns[0]!r}")
-        return frame.iloc[:, 1:].set_axis(pd.Index(first, name=name or "row"))
+    frame.columns = [name or f"column_{k + 1}" for k, name in enumerate(table.names)]
+    for k, name in enumerate(table.names if frame.shape[1] > 1 else ()):
+        column = frame.iloc[:, k]
+        if not column.is_unique or column.hasnans or COUNT.fullmatch(name):
+            continue
+        marked = table.named and (IDENTIFIER_NAME.fullmatch(name) or not (name or k))
+        counting = column.dtype == "Int64" and (k == 0 or np.ptp(column) == len(column) - 1)
+        if marked or (len(frame) > 20 and (counting or not table.is_numeric(k))):
+            options.notes.append(f"rows named by {frame.columns[k]!r}")
+            others = np.arange(frame.shape[1]) != k
+            return frame.iloc[:, others].set_axis(pd.Index(column, name=name or "row"))
     return frame.set_axis(pd.RangeIndex(len(frame), name="row"))
 
 
@@ -81,8 +81,8 @@ def read_rows(
 ) -> pd.DataFrame:
     """Read a text file or spreadsheet with a row for each sample and a category in each cell.
 
-    An empty cell, NA, NaN, null and ? are gaps. A first column that differs on every row names the
-    rows. The options are those of `read`.
+    An empty cell, NA, NaN, null and ? are gaps. A column of identifiers names the rows.
+    The options are those of `read`.
     """
     given = {"header": header, "decimal": decimal, "sheet": sheet, "encoding": encoding}
     return read_categorical(
@@ -90,65 +90,70 @@ def read_rows(
     )
 
 
-def _tally(frame: pd.DataFrame, options: Options, value: Any, axes: list[Any]) -> pd.Series | None:
+def _value_column(frame: pd.DataFrame) -> Any:
+    """The column of values, if the others give each line a cell of its own."""
+    numbers = [name for name, column in frame.items() if column.dtype.kind in "if"]
+    for name in sorted(numbers, key=lambda n: (not COUNT.fullmatch(n), -frame[n].nunique()))[:1]:
+        keys = frame.drop(columns=name)
+        filled = prod(keys.nunique().tolist()) <= 3 * len(frame) and frame[name].nunique() > 2
+        crossed = keys.shape[1] > 1 and keys.nunique().min() < len(frame)
+        if crossed and (filled or COUNT.fullmatch(name)) and not keys.duplicated().any():
+            return name
+    return None
+
+
+def _tally(frame: pd.DataFrame, value: Any, axes: list[Any]) -> pd.Series | None:
     """A list of the combinations that occur, with their counts. Those left out are zeros."""
     counts = frame[value]
-    if not _COUNT.fullmatch(value) or counts.dtype != "Int64" or counts.hasnans or len(axes) < 2:
+    if not COUNT.fullmatch(value) or counts.dtype != "Int64" or counts.hasnans or len(axes) < 2:
         return None
-    whole = len(frame) >= prod(int(frame[axis].nunique()) for axis in axes)
+    whole = len(frame) >= prod(frame[axes].nunique().tolist())
     if whole or not 1 <= counts.min() <= 3 or frame.duplicated(axes).any():
         return None
-    options.notes.append("combinations that are not listed count 0")
     return frame.set_index(axes)[value].astype(float)
 
 
 def _holds_amounts(table: Table, frame: pd.DataFrame) -> bool:
-    numbers = [column for _, column in frame.items() if column.dtype.kind in "if"]
-    if any(is_measured(column) or column.nunique() > _MOST_LEVELS for column in numbers):
+    """Whether half of the columns are amounts, or one holds replicates of a measurement."""
+    columns = [column for _, column in frame.items()]
+    if 2 * sum(map(seldom_repeats, columns)) >= len(columns):
         return True
-    *keys, last = table.frame
-    listed = table.is_numeric(last) and table.frame[last].nunique() > 2
-    return listed and bool(grid(table, keys, False)) and not table.frame.duplicated(keys).any()
+    keys = [k for k in table.frame if not is_measured(table.frame[k])]
+    return len(keys) < table.frame.shape[1] and bool(grid(table, keys))
 
 
 def read_categorical(path: FilePath, kind: str, quiet: bool = False, **reading: Any) -> Any:
     """Rows as a DataFrame, a tally as a Series, or a tensor; ``kind`` may insist on one."""
-    path, declared = (
-        Path(path),
-        [k for k in ("axes", "value", "transpose", "mask") if reading.get(k)],
-    )
-    if (
-        kind == "tensor"
-        or path.suffix.lower() in ARRAY_READERS
-        or {"transpose", "mask"} & {*declared}
-    ):
+    path, shaped = Path(path), reading.get("transpose") or reading.get("mask")
+    if kind == "tensor" or shaped or path.suffix.lower() in ARRAY_READERS:
         array = read(path, **reading, quiet=quiet)
         return array.to_pandas() if kind == "rows" and array.ndim == 2 else array
     options = replace(options_for(**reading), categories=True)
     with blamed_on(path):
         table = read_table(path, options)
         frame = _frame(table, options)
-        if not frame.columns.is_unique:
-            repeated = listing(frame.columns[frame.columns.duplicated()])
-            if kind == "rows" or not _holds_amounts(table, frame):
-                raise InputError(f"The column names {repeated} are repeated. Make them unique.")
-            return read(path, **reading, quiet=quiet)
-    value = options.value or frame.columns[-1]
-    axes = list(options.axes) or [name for name in frame if name != value]
-    known = {value, *axes} <= set(frame)
-    if (
-        known
-        and (kind == "auto" or declared)
-        and (tally := _tally(frame, options, value, axes)) is not None
+        if (repeated := frame.columns.duplicated()).any() and not _holds_amounts(table, frame):
+            names = listing(frame.columns[repeated])
+            raise InputError(f"The column names {names} are repeated. Make them unique.")
+    if repeated.any() or not {*options.axes, options.value} <= {*frame, None}:
+        return read(path, **reading, quiet=quiet)
+
+    axes, value = list(options.axes), options.value
+    if not axes and value is None and kind == "auto":
+        value = _value_column(frame)
+    elif (
+        len(others := [name for name in frame if name not in axes]) == 1 and axes and value is None
     ):
+        value = others[0] if COUNT.fullmatch(others[0]) else None
+    if value is not None:
+        axes = axes or [name for name in frame if name != value]
+        if (tally := _tally(frame, value, axes)) is None:
+            # A column that another determines is left for `read` to make metadata of.
+            return read(path, **dict[str, Any](reading, value=value), quiet=quiet)
+        options.notes.append("combinations that are not listed count 0")
         return _announced(tally, path, f"counts over {listing(axes, 8)}", options, quiet)
-    if (
-        options.axes
-        and not options.value
-        and set(axes) <= set(frame)
-        and (kind == "rows" or (len(axes) > 1 and frame.duplicated(axes).any()))
-    ):
+    if axes and (kind == "rows" or (len(axes) > 1 and frame.duplicated(axes).any())):
         return _rows(frame[axes], path, options, quiet)
-    if declared or (kind == "auto" and _holds_amounts(table, frame)):
+    if axes or (kind == "auto" and _holds_amounts(table, frame)):
         return read(path, **reading, quiet=quiet)
     return _rows(frame, path, options, quiet)

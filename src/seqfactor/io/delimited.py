@@ -93,7 +93,9 @@ def _choose_separator(text: str, words: bool) -> str:
     # Commas stand inside numbers, and spaces inside dates and labels: they must win clearly.
     handicaps = {",": 0.6, " ": 0.4}
     merits = {separator: merit(separator) for separator in SEPARATORS}
-    if words and max(merits[mark] for mark in "\t;,|") >= 0:  # "stage 1" is one cell
+    title = head.partition("\n")[0].strip()
+    parted = [mark for mark in "\t;,|" if merits[mark] >= 0]
+    if any(words or (mark in title and " " not in title) for mark in parted):  # "stage 1" is a cell
         merits[" "] = -1.0
     best = max(SEPARATORS, key=lambda separator: merits[separator] * handicaps.get(separator, 1.0))
     return best if merits[best] >= 0 else ","
@@ -117,6 +119,9 @@ def parse_table(text: str, options: Options, separator: str | None = None) -> Ta
     names, named, body = find_header(sample, options)
 
     verbatim = [k for k, name in enumerate(names[:50]) if named and _are_codes(name, k, body)]
+    if options.categories:  # 01 and 1 may be two levels
+        padded = {k for row in body for k, c in enumerate(row.cells) if re.fullmatch(r"0\d+", c)}
+        verbatim = sorted({*verbatim, *padded} & {*range(len(names))})
     frame = _body(text, separator, body[0].line, len(names), dict.fromkeys(verbatim, str))
     spelled = [frame[k] for k, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
     distinct = [str(cell).strip() for column in spelled for cell in column.dropna().unique()[:1000]]

@@ -138,7 +138,9 @@ def grid(table: Table, columns: list[int], replicated: bool = True) -> list[int]
             axes.append(k)
     n_rows, axes = len(table.frame), sorted(axes)
     size = prod(levels[k] for k in axes)
-    if len(axes) < 2 or size > 3 * n_rows:
+    # In a small table, amounts that tie by chance would pass for an axis with many gaps.
+    amounts = any(table.is_numeric(k) and 4 * levels[k] > 3 * n_rows for k in axes)
+    if len(axes) < 2 or size > (2 if amounts else 3) * n_rows:
         return None
     filled = len(
         pd.unique(np.ravel_multi_index([codes[k] for k in axes], [levels[k] for k in axes]))

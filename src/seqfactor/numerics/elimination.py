@@ -6,7 +6,7 @@ time, each by one matrix product, in an order that is planned once for each stru
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -62,8 +62,11 @@ class Plan:
         self.scopes, self.shape, self.n_given = [*scopes, ()], shape, len(scopes)
         self.steps: list[tuple[Any, int, int, int]] = []
         self.buckets: list[tuple[int, list[int]]] = []  # each axis summed out, and its tables
+        self.made: list[int] = []  # what each of those sums made
         self.widest, self.result = 1, self.n_given  # the table after the given ones is the number 1
         self._last_use: dict[int, int] = {}
+        # If set, the axes that each may share a table with. Sums that need more are put off.
+        self.partners: dict[int, set[int]] | None = None
 
     def _union(self, members: Iterable[int]) -> Scope:
         return tuple(sorted({axis for k in members for axis in self.scopes[k]}))
@@ -118,15 +121,18 @@ class Plan:
             for axis in holders.keys() & self.scopes[k]:
                 holders[axis].add(k)
 
-        def left(axis: int) -> int:
-            return self._cells(self._union(holders[axis])) // self.shape[axis]
+        def left(axis: int) -> float:
+            union, partners = self._union(holders[axis]), self.partners
+            if partners and not all(partners[other].issuperset(union) for other in union):
+                return inf
+            return self._cells(union) // self.shape[axis]
 
         costs = {axis: left(axis) for axis in holders}
-        while costs:
-            axis = min(costs, key=costs.__getitem__)
+        while costs and costs[axis := min(costs, key=costs.__getitem__)] < inf:
             bucket = sorted(holders.pop(axis))
             self.buckets.append((axis, bucket))
             alive[made := self._sum_out(bucket, axis)] = None
+            self.made.append(made)
             del costs[axis]
             for k in bucket:
                 del alive[k]
@@ -188,12 +194,19 @@ def sweep_plan(scopes: tuple[Scope, ...], shape: Shape, n_visited: int) -> Plan:
 
     The visitor may change that table in place, and later visits see the change.
     """
-    plan = Plan(scopes, shape)
-    # The longest axes come last, so that they are summed out of the most visits.
-    ranks = [sorted(((shape[d], d) for d in scope), reverse=True) for scope in scopes[:n_visited]]
-    if 2 * n_visited < len(shape) * (len(shape) - 1) and len(shape) > 4:  # or neighbours together
-        ranks = [[(0, d) for d in scope[::-1]] for scope in scopes[:n_visited]]
-    plan.visit(sorted(range(n_visited), key=ranks.__getitem__), list(range(n_visited, len(scopes))))
+    plan, whole = Plan(scopes, shape), marginal_plan(scopes, shape, ())
+    # No table may be wider than those of one plain sum, whose buckets form a junction tree.
+    plan.partners = {axis: set() for axis in range(len(shape))}
+    below: dict[int, list[int]] = {}  # the given tables under each made one, neighbours together
+    for (_, bucket), made in zip(whole.buckets, whole.made):
+        for axis in (clique := whole._union(bucket)):
+            plan.partners[axis].update(clique)
+        below[made] = [k for member in bucket[::-1] for k in below.pop(member, [member])]
+    order = [k for members in below.values() for k in members if k < n_visited] or [0]
+    if all(len(partners) == len(shape) for partners in plan.partners.values()):
+        # The longest axes come last, so that they are summed out of the most visits.
+        order.sort(key=lambda k: sorted(((shape[d], d) for d in scopes[k]), reverse=True))
+    plan.visit(order, list(range(n_visited, len(scopes))))
     return plan
 
 

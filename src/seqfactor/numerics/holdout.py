@@ -4,6 +4,7 @@ A hidden cell's neighbours along the ordered axis share its noise. Scattered cel
 reward a model for fitting that noise, and cells are hidden in long pieces instead.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
@@ -38,3 +39,14 @@ def make_folds(
     if pieces[order] > 1:
         fold, piece = (np.take_along_axis(array, run, order) for array in (fold, piece))
     return Folds(fold % n_folds, piece)
+
+
+def like_the_gaps(gaps: Array, n_folds: int, rng: np.random.Generator) -> Iterator[Array]:
+    """For each fold, observed cells to hide. A modest share of gaps is copied, moved elsewhere."""
+    folds = make_folds(gaps.shape, 0, np.arange(len(gaps)), n_folds, rng).fold
+    for k in range(n_folds):
+        cells = folds == k
+        if 0.02 < gaps.mean() < 0.3:
+            moved = np.roll(gaps, [rng.integers(n) for n in gaps.shape], range(gaps.ndim))
+            cells = moved | (cells & (rng.random(gaps.shape) < 0.5))
+        yield cells & ~gaps

@@ -14,6 +14,12 @@ from seqfactor.numerics.products import Array
 MISSING = -1
 
 
+def is_whole(values: Array) -> bool:
+    """Whether these could be counts. Beyond 2^53, every float is a whole number."""
+    parts = () if values.dtype.kind in "biu" else (values.flat[:1000], values)
+    return all((part == np.round(part)).all() and part.max(initial=0) < 2**53 for part in parts)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """``codes`` has a row of positions for each axis, and a column for each of the user's rows."""
@@ -31,12 +37,13 @@ class Rows:
 
     @cached_property
     def is_counts(self) -> bool:
-        return bool((self.counts == np.round(self.counts)).all())
+        return is_whole(self.counts)
 
     @property
     def n_samples(self) -> float:
-        """Whole numbers count observations. Other weights say nothing of their number."""
-        return self.total if self.is_counts else float(np.count_nonzero(self.counts))
+        """Counts are repeats of a row. Smaller weights, or vast ones, say only their ratios."""
+        listed = float(np.count_nonzero(self.counts))
+        return self.total if listed < self.total < 2**53 else listed
 
     @cached_property
     def incomplete(self) -> Array:

@@ -1,17 +1,36 @@
 """One model and one file: what `fit` and `apply` read, and what they give."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from sklearn.base import is_classifier
 
-from seqfactor.io.categorical import read_categorical
+from seqfactor.io.categorical import COUNT, read_categorical
 from seqfactor.io.reading import read
 
 
 def _is_distribution(model: Any) -> bool:
     return hasattr(model, "handle_unknown")
+
+
+def _rows(path: Path, reading: dict[str, Any]) -> pd.DataFrame | pd.Series:
+    """Rows; or their tally, if a column is called count or is given as the value."""
+    rows = read_categorical(path, "rows", **reading)
+    if not isinstance(rows, pd.DataFrame | pd.Series):
+        return rows.to_series().dropna()
+    named = [name for name in rows if COUNT.fullmatch(str(name))] if rows.ndim == 2 else []
+    keys = [name for name in rows if name not in named]
+    if (
+        len(named) == 1
+        and len(keys) > 1
+        and rows[named[0]].dtype == "Int64"
+        and not rows.duplicated(keys).any()
+    ):
+        print(f"Each row counts {named[0]!r} times.", file=sys.stderr)
+        return rows.set_index(keys)[named[0]].astype(float)
+    return rows
 
 
 def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any]) -> str:
@@ -20,7 +39,11 @@ def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, 
         model.fit(read(path, **reading), **inputs)
         error = f", relative error {model.error_:.4g}" if hasattr(model, "error_") else ""
         return f"Rank {getattr(model, 'ranks_', model.n_components_)}{error}"
-    data = read_categorical(path, "rows" if is_classifier(model) else model.input, **reading)
+    data = (
+        _rows(path, reading)
+        if is_classifier(model)
+        else read_categorical(path, model.input, **reading)
+    )
     kind = "rows" if isinstance(data, pd.DataFrame | pd.Series) else "tensor"
     model.set_params(input=kind).fit(data, **inputs)
     if hasattr(model, "kl_divergence_"):
@@ -37,6 +60,12 @@ def apply_file(
         scores = method(read(path, **reading), **inputs)
         return scores, f"Scores of {len(scores):,} samples"
     data = read_categorical(path, "rows" if model.input_ == "rows" else "auto", **reading)
+    if isinstance(data, pd.DataFrame):
+        # Beside all of the model's columns, others are identifiers or counts, and label the rows.
+        known = list(map(str, model.labels_.names))
+        further = [name for name in data if str(name) not in known]
+        if further and set(known[: len(known) - is_classifier(model)]) <= set(map(str, data)):
+            data = data.set_index(further, append=data.index.name != "row")
     if not isinstance(data, pd.DataFrame | pd.Series):
         return model.impute(data).rename(data.name), "The data, with their gaps filled"
     if is_classifier(model):

@@ -41,7 +41,7 @@ class BoltzmannMachine(ManyBody):
         The share of the rows that is spread evenly over all states. "auto" is none, unless two
         levels never occur together, which would make a coupling infinite. It is then one row's.
     input : {"auto", "rows", "tensor"}, default="auto"
-        "auto" takes any table as rows, and an array of more axes as counts.
+        "auto" takes a table as rows, and a cross-table or an array of more axes as counts.
     solver, criterion, ridge, max_iter, tol, categories, handle_unknown, random_state
         As for `ManyBody`.
 
@@ -62,7 +62,7 @@ class BoltzmannMachine(ManyBody):
     smoothing: Annotated[Any, or_auto(SHARE)] = "auto"
 
     def _takes_rows(self, X: Any) -> bool:
-        return are_rows(X, self.input) or (self.input == "auto" and np.ndim(X) < 3)
+        return are_rows(X, self.input, tables=True)
 
     def _read(self, X: Any, sample_weight: Any) -> tuple[Array | Rows, Labels, bool]:
         data, labels, gaps = super()._read(X, sample_weight)

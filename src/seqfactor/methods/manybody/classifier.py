@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels
-from seqfactor.core.rows import aligned, as_frame
+from seqfactor.core.rows import aligned, as_frame, row_weights
 from seqfactor.methods.manybody.mixture import TensorMixture
 from seqfactor.numerics.products import Array
 
@@ -47,21 +47,16 @@ class TensorMixtureClassifier(ClassifierMixin, TensorMixture):
         with self._fitting() as fitted:
             if self.input == "tensor":
                 raise InputError("input='tensor' is not valid: a classifier takes rows.")
-            frame = as_frame(X)
-            if np.ndim(y) == 0:
-                if y is None or y not in frame.columns:
-                    raise InputError(f"y={y!r} is not a column. Give one, or a label for each row.")
-                frame, y = frame.drop(columns=y), frame[y]
-            joined = _joined(frame, y)
+            joined = _joined(as_frame(X), y)
             if isinstance(self.categories, list | tuple):
                 fitted.categories = [
                     *self.categories,
                     np.sort(joined.iloc[:, -1].dropna().unique()),
                 ]
-            rows, labels, _ = fitted._read(joined, sample_weight)
+            rows, labels, _ = fitted._read(joined, row_weights(X, joined, sample_weight))
             if isinstance(X, np.ndarray | list | tuple):
                 labels = replace(labels, kind="array", names=Labels.bare(labels.shape).names)
-            fitted.categories, fitted.n_features_in_ = self.categories, frame.shape[1]
+            fitted.categories, fitted.n_features_in_ = self.categories, joined.shape[1] - 1
             fitted._fit(rows, labels)
             fitted.classes_ = labels.index(len(labels.shape) - 1).to_numpy()
         return self
@@ -78,15 +73,19 @@ class TensorMixtureClassifier(ClassifierMixin, TensorMixture):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:  # type: ignore[override]
         """The accuracy, on the rows that have a label."""
-        frame = as_frame(X)
-        truth = _joined(frame, frame[y] if np.ndim(y) == 0 else y).iloc[:, -1]
+        joined = _joined(as_frame(X), y)
+        truth = joined.iloc[:, -1]
         known = truth.notna().to_numpy()
-        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        weights = row_weights(X, joined, sample_weight)[known]
         return float(np.average(self.predict(X)[known] == truth.to_numpy()[known], weights=weights))
 
 
 def _joined(frame: pd.DataFrame, y: Any) -> pd.DataFrame:
     """The rows with their labels as a last column, under a name of its own."""
+    if np.ndim(y) == 0:
+        if y is None or y not in frame.columns:
+            raise InputError(f"y={y!r} is not a column. Give one, or a label for each row.")
+        frame, y = frame.drop(columns=y), frame[y]
     if np.ndim(y) == 2 and np.shape(y)[1] == 1:
         y = pd.DataFrame(y).iloc[:, 0]
     if np.ndim(y) != 1 or len(y) != len(frame):
@@ -94,6 +93,8 @@ def _joined(frame: pd.DataFrame, y: Any) -> pd.DataFrame:
             f"y has the shape {np.shape(y)}. Give one label for each of {len(frame):,} rows."
         )
     labels = aligned(y, frame.index, "y") if isinstance(y, pd.Series) else pd.Series(y)
+    if isinstance(labels.dtype, pd.CategoricalDtype):  # scikit-learn takes classes to be sorted
+        labels = labels.astype(object)
     name = "class" if labels.name is None else labels.name
     while name in frame.columns:
         name = f"{name}_"

@@ -25,10 +25,12 @@ from seqfactor.core.rows import (
     check_total,
     decode,
     encode,
+    is_tally,
     recode,
+    unstacked,
     with_levels,
 )
-from seqfactor.core.tensors import numeric
+from seqfactor.core.tensors import check_finite, numeric, refuse_negative
 from seqfactor.methods.manybody.interactions import axis_of
 from seqfactor.numerics import elimination
 from seqfactor.numerics.elimination import Scope, Shape, Tables, lengths
@@ -94,6 +96,8 @@ class Distribution(_Fitted, ABC):
 
     def _is_tensor(self, X: Any) -> bool:
         self._check_fitted()
+        if is_tally(X):
+            return self.input_ == "tensor"
         if isinstance(X, list | tuple | str):
             return self.input_ == "tensor" and np.shape(X) == self.labels_.shape
         if self.input_ == "tensor" and np.shape(X) == self.labels_.shape:
@@ -101,7 +105,7 @@ class Distribution(_Fitted, ABC):
         return not are_rows(X, "auto") and len(np.shape(X)) != 2
 
     def _new_tensor(self, X: Any) -> tuple[Any, Labels]:
-        values, labels = match(*numeric(X, keep_storage=True), self.labels_, None)
+        values, labels = match(*numeric(unstacked(X), keep_storage=True), self.labels_, None)
         if values.shape != self.labels_.shape:
             raise InputError(
                 f"The model is of a tensor of the shape {self.labels_.shape}, not {values.shape}."
@@ -126,6 +130,8 @@ class Distribution(_Fitted, ABC):
             counted = new.rows.counts > 0
             mean = np.average(self._scores(new)[counted], weights=new.rows.counts[counted])
             return float(mean), new.rows.n_samples
+        if sample_weight is not None:
+            raise InputError("sample_weight is for rows, and these data are a tensor.")
         values, labels, _ = amounts(self._new_tensor(X)[0], type(self).__name__)
         rows, gaps = cells_of(values)
         check_total(rows.total, values, labels)
@@ -251,9 +257,16 @@ class Distribution(_Fitted, ABC):
         if self._is_tensor(X):
             values, labels = self._new_tensor(X)
             values, fitted = as_array(values), np.asarray(self.reconstruct())
+            check_finite(values, labels)
+            refuse_negative(values, labels, type(self).__name__, "It models amounts.")
             seen = ~np.isnan(values)
             scale = values[seen].sum(dtype=float) / (fitted[seen].sum(dtype=float) or 1.0)
-            return in_order_of(labels.attach(np.where(seen, values, fitted * float(scale))), X)
+            filled = labels.attach(np.where(seen, values, fitted * float(scale)))
+            return (
+                filled.to_series().reindex(X.index).rename(X.name)
+                if is_tally(X)
+                else in_order_of(filled, X)
+            )
         new = self._new_rows(X)
         filled = new.frame.copy()
         for axis, name in enumerate(new.columns):

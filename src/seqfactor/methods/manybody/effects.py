@@ -28,6 +28,18 @@ def effects_of(model: Interactions, logs: list[Array]) -> dict[Scope, Array]:
     return effects
 
 
+def finite_effects(model: Interactions, arrays: list[Array]) -> dict[Scope, Array]:
+    """For pictures and starts, in which a zero may stand as a tenth of its table's least value."""
+    return effects_of(model, [np.log(a.clip(a[a > 0].min() / 10)) for a in arrays])
+
+
+def carried_over(fit: Fit, problem: Problem) -> Array:
+    """A start from the fit of another model: its effects, for the terms that both have."""
+    model, known = problem.model, finite_effects(fit.model, fit.arrays)
+    effects = {t: known.get(t, np.zeros(lengths(t, model.shape))) for t in model.closure}
+    return problem.gathered(shared_out(model, effects))
+
+
 def shared_out(model: Interactions, effects: dict[Scope, Array]) -> list[Array]:
     """A logarithm for each generator, with an equal share of each effect that it holds."""
     holders = dict.fromkeys(effects, 0)

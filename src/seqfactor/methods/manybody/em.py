@@ -86,6 +86,9 @@ class Expectation:
         for own, part in zip(self.passes, self.mixture.slices):
             own.prepare(flat[part])
 
+    def mass(self, flat: Array) -> float:
+        return float(np.exp(self(flat)[0]).sum())
+
     def memberships(self, flat: Array) -> Array:
         """Each row's share in each tree, or in each class of a CP, and last in the noise."""
         self.prepare(flat)

@@ -25,7 +25,7 @@ from seqfactor.core.rows import check_total
 from seqfactor.core.tensors import cell_weights_for, describe_cells
 from seqfactor.methods.manybody import coordinates
 from seqfactor.methods.manybody.distribution import Distribution, Network
-from seqfactor.methods.manybody.effects import effects_of, shared_out
+from seqfactor.methods.manybody.effects import effects_of, finite_effects, shared_out
 from seqfactor.methods.manybody.interactions import (
     INTERACTIONS,
     Interactions,
@@ -105,7 +105,8 @@ class ManyBody(Distribution):
     on_boundary_ : bool
         Whether the fit has exact zeros, so that ``theta_`` and ``effects_`` are infinite.
     undetermined_ : boolean array or None
-        The gaps that the observed cells do not determine. A simpler model fills them, which
+        The gaps that the observed cells do not determine, or so barely that the exact fit would put
+        them far above every observed value. A simpler model fills them, which
         the factors follow only roughly there.
     criterion_, selection_
         With "auto", the criterion and a table of the search's steps.
@@ -137,7 +138,10 @@ class ManyBody(Distribution):
     def fit(
         self, X: Any, y: object = None, *, sample_weight: Any = None, cell_weights: Any = None
     ) -> Self:
-        """Fit a tensor, which may have ``cell_weights``, or rows, with any ``sample_weight``."""
+        """Fit a tensor, which may have ``cell_weights``, or rows, with any ``sample_weight``.
+
+        A row's weight counts as so many repeats of it. Scale survey weights to a mean of 1.
+        """
         with self._fitting() as fitted:
             fitted._fit(*fitted._target(X, sample_weight, cell_weights))
         return self
@@ -204,14 +208,11 @@ class ManyBody(Distribution):
         self.dof_ = max(target.n_cells - 1 - self.n_parameters_, 0)
         self.undetermined_, self.stand_ins_, mass = None, None, 1.0
         if target.weights is not None:
-            values, loose = fit.dense(), solver.undetermined(fit, target)
+            values, loose = solver.completed(fit, target)
             self.undetermined_ = loose
             if loose.any():
-                values[loose] = solver.stand_ins(fit, target, loose)
-                self.stand_ins_, fit = (
-                    values[loose] / values.sum(),
-                    solver.mended(fit, target, values),
-                )
+                self.stand_ins_ = values[loose] / values.sum()
+                fit = solver.mended(fit, target, values)
                 warn(
                     f"These interactions do not determine {describe_cells(loose, labels, 'gap')}. "
                     "A simpler model fills them, and undetermined_ marks them."
@@ -230,7 +231,8 @@ class ManyBody(Distribution):
         fit = Fit(self._model, self.tables_, [], True, self.solver_, self.support_)
         if self.stand_ins_ is None:
             return [Network(1.0, fit.tables, fit.model.shape)]
-        values = fit.dense()
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = fit.dense()
         values[self.undetermined_] = self.stand_ins_
         return [Network(1.0, [(tuple(range(values.ndim)), values)], values.shape)]
 
@@ -253,8 +255,7 @@ class ManyBody(Distribution):
         return {names_of(s, self.labels_): self._labelled(a, s) for s, a in arrays.items()}
 
     def _finite_effects(self) -> dict[Scope, Array]:
-        """For pictures, in which a zero may stand as a tenth of its table's least value."""
-        return effects_of(self._model, [np.log(t.clip(t[t > 0].min() / 10)) for t in self.tables_])
+        return finite_effects(self._model, self.tables_)
 
     def _effects(self, name: str) -> dict[Scope, Array]:
         model = self._model

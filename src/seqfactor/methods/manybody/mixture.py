@@ -1,7 +1,6 @@
 """A mixture of non-negative low-rank tensors, fitted by EM."""
 
 from dataclasses import KW_ONLY, replace
-from functools import partial
 from math import prod
 from typing import Annotated, Any, Self
 
@@ -27,6 +26,7 @@ from seqfactor.core.parameters import (
     or_auto,
 )
 from seqfactor.core.rows import cells_of, check_total
+from seqfactor.core.tensors import warn_of_empty
 from seqfactor.methods.manybody.components import Component, CPComponent
 from seqfactor.methods.manybody.distribution import Distribution, Network
 from seqfactor.methods.manybody.em import EM, EXACT, NOISE_FLOOR, Expectation, Mixture
@@ -40,6 +40,12 @@ _COMPONENT = Rule(
     lambda v: isinstance(v, Component) or POSITIVE_INT.accepts(v),
 )
 _FOLDS = 5
+
+
+def _warn_of_empty_slices(gaps: Rows, labels: Labels) -> None:
+    for axis, length in enumerate(gaps.shape):
+        empty = np.bincount(gaps.codes[axis], minlength=length) == prod(gaps.shape) // length
+        warn_of_empty(empty, labels, axis)
 
 
 @estimator
@@ -135,7 +141,10 @@ class TensorMixture(Distribution):
     random_state: Seed = None
 
     def fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
-        """Fit categorical rows, or a dense or sparse tensor of amounts. ``y`` is ignored."""
+        """Fit categorical rows, or a dense or sparse tensor of amounts. ``y`` is ignored.
+
+        A weight counts as so many repeats of its row. Scale survey weights to a mean of 1.
+        """
         with self._fitting() as fitted:
             fitted._fit(*fitted._read(X, sample_weight)[:2])
         return self
@@ -144,16 +153,28 @@ class TensorMixture(Distribution):
         given, gaps = cells_of(data)
         check_total(given.total, data, labels)
         self.n_samples_, self.total_, self.selection_ = given.n_samples, given.total, None
-        rows = given.distinct() if self.input_ == "rows" else given
-        # Weights that are not counts are split row by row, before equal rows are merged.
-        given = rows if given.is_counts else given
-        dense = self.input_ == "tensor" and 2 * (len(rows) + len(gaps or ())) >= prod(rows.shape)
-        rng = generator(self.random_state)
-        split = partial(splits, gaps=gaps, hide=dense and not rows.is_counts, rng=rng)
+        rows, rng = (
+            given.distinct() if self.input_ == "rows" else given,
+            generator(self.random_state),
+        )
+        if gaps is not None:
+            _warn_of_empty_slices(gaps, labels)
+        # What is split: rows draw by draw, or an array cell by cell. A fractional weight belongs to
+        # its row, so those are split before equal rows are merged.
+        source: Array | Rows = rows if given.is_counts else given
+        uncounted = not given.is_counts and (
+            self.input_ == "tensor" or (len(rows) == len(given) and given.n_samples != given.total)
+        )
+        if gaps is not None or (
+            uncounted and 4 * len(rows) > prod(rows.shape) and not rows.incomplete.any()
+        ):
+            source = (
+                data.marginal(tuple(range(len(rows.shape)))) if isinstance(data, Rows) else data
+            )
         if isinstance(self.components, str):
-            components, mixture, run = self._fit_chosen(given, rows, gaps, labels, split, rng)
+            components, mixture, run = self._fit_chosen(source, rows, gaps, labels, rng)
         else:
-            held = split(given, shares=[self.validation_fraction]) if self.early_stopping else []
+            held = splits(source, [self.validation_fraction], rng) if self.early_stopping else []
             components, mixture, run = self._fit_given(rows, gaps, labels, held, rng)
         record(self, run.history, run.converged)
         (flat,) = run.state
@@ -165,7 +186,7 @@ class TensorMixture(Distribution):
         )
         self.n_parameters_ = sum(tree.n_parameters for tree in mixture.trees)
         self.n_parameters_ += (len(components) - 1 + self.noise) * self.learn_weights
-        seen = 1.0 if gaps is None else 1 - np.exp(Expectation(mixture, gaps)(flat)[0]).sum()
+        seen = 1.0 if gaps is None else 1 - Expectation(mixture, gaps).mass(flat)
         logs = Expectation(mixture, rows)(flat)[0] - np.log(max(seen, 1e-12))
         self.log_likelihood_, self.total_ = float(rows.counts @ logs), rows.total / max(seen, 1e-12)
         if np.isneginf(self.log_likelihood_) and not self.early_stopping:
@@ -231,7 +252,8 @@ class TensorMixture(Distribution):
         while len(history) < self.max_iter and idle < 3:
             run = self._driver(self.tol, min(5, self.max_iter - len(history))).run(method, [flat])
             history, (flat,) = history + run.history, run.state
-            loss = -float(split.held.counts @ split.predict(method.mixture, flat))
+            logs, mass = split.predict(method.mixture, flat)
+            loss = mass - float(np.average(logs, weights=split.held.counts))
             idle = 3 if run.converged else idle + 1
             if best is None or loss < best[0]:
                 best, idle = (loss, Run([flat], history, False)), 3 * run.converged
@@ -240,11 +262,10 @@ class TensorMixture(Distribution):
 
     def _fit_chosen(
         self,
-        given: Rows,
+        source: Array | Rows,
         rows: Rows,
         gaps: Rows | None,
         labels: Labels,
-        split: Any,
         rng: np.random.Generator,
     ) -> tuple[list[Component], Mixture, Run]:
         if self.weights is not None or not self.learn_weights:
@@ -254,29 +275,32 @@ class TensorMixture(Distribution):
         small = len(rows) * len(rows.shape) <= 40_000
         # A sample is enough to choose by, if it has many rows for each level.
         share = max(10**6 // len(rows.shape), 100 * sum(rows.shape)) / len(rows)
-        if share < 1 and not split.keywords["hide"]:
-            given = given.recounted(thinned(given, [share], rng)[0])
-        parts = split(given, shares=[1 / _FOLDS] * _FOLDS if small else [self.validation_fraction])
+        if share < 1 and isinstance(source, Rows):
+            source = source.recounted(thinned(source, [share], rng)[0])
+        parts = splits(source, [1 / _FOLDS] * _FOLDS if small else [self.validation_fraction], rng)
         parts = parts or [Split(rows, gaps, rows)]  # a single row has nothing to hold out
+        averaged = small and isinstance(source, Rows)
         smoothing = None if self.smoothing == "auto" else float(self.smoothing)
-        search = Search(parts, labels, self._method, self.max_iter, smoothing, rng)
-        candidates, shares, self.selection_, history = search.run()
+        strength = 1.0 * (isinstance(source, Rows) or rows.is_counts)
+        search = Search(parts, labels, self._method, self.max_iter, smoothing, strength, rng)
+        candidates, shares, self.selection_, history = search.run(averaged)
 
         fits = [
-            (*fit, share / len(parts))
+            (*fit, share)
             for candidate, share in zip(candidates, shares)
-            for fit in candidate.fits * bool(share)
+            for fit in candidate.fits[: len(parts) if averaged else 1] * bool(share)
         ]
         components, trees, flats, priors, weights = map(list, zip(*fits))
         driver, converged = self._driver(self.tol and max(self.tol, ROUGH), self.max_iter), True
         # The fits to five parts are better averaged than refitted. Refitted together, components
         # would divide the rows among them and overfit.
-        for k in range(len(fits) * (not small)):
+        for k in range(len(fits) * (not averaged)):
             method = self._method(Mixture([trees[k]]), rows, np.r_[0, 0, priors[k]], gaps)
             run = method.reported(driver.run(method, [np.r_[1.0, 0.0, flats[k]]]))
             flats[k], converged = run.state[0][2:], converged and run.converged
             history = run.history if weights[k] == max(weights) else history
-        mixture, noise = Mixture(trees), max(shares[-1], NOISE_FLOOR) * self.noise
+        noise = max(shares[-1], NOISE_FLOOR) * self.noise * (len(parts) if averaged else 1)
+        mixture = Mixture(trees)
         return (
             components,
             mixture,

@@ -80,7 +80,7 @@ def order_modes(X: Any, input: str = "auto") -> list[Any]:
     ----------
     X : categorical rows, or a non-negative tensor
     input : {"auto", "rows", "tensor"}, default="auto"
-        As for `TensorMixture`, except that "auto" takes any table as rows.
+        As for `TensorMixture`, except that "auto" takes an array of two axes as rows.
 
     Returns
     -------
@@ -88,7 +88,7 @@ def order_modes(X: Any, input: str = "auto") -> list[Any]:
         The axes by name, or by number for a bare array.
     """
     INPUT.check("input", input)
-    if are_rows(X, input) or (input == "auto" and np.ndim(X) < 3):
+    if are_rows(X, input, tables=True):
         rows, labels = encode(X)
     else:
         values, labels, _ = amounts(X, "order_modes")

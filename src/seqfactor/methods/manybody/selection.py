@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, islice
 from math import log, prod, sqrt
 
 import numpy as np
@@ -16,11 +16,11 @@ from seqfactor.methods.manybody.solver import Solver
 from seqfactor.methods.manybody.target import Sums, Target
 from seqfactor.numerics import elimination
 from seqfactor.numerics.elimination import Scope, lengths
-from seqfactor.numerics.holdout import make_folds
+from seqfactor.numerics.holdout import like_the_gaps
 from seqfactor.numerics.products import Array
 
 _TRIED = 12  # of the most promising interactions are fitted before the search gives up
-_WIDEST = 2**20  # cells of a table that a search in a larger tensor may make
+_WIDEST = 2**16  # cells of a table that a search among rows may make
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class Judge(ABC):
         self.target, self.trials = target, dict[Interactions, Trial]()
         self.solver = replace(solver, name="auto", tol=tol, max_iter=100, thorough=False)
 
-    def __call__(self, model: Interactions) -> Trial:
+    def __call__(self, model: Interactions, near: Fit | None = None) -> Trial:
         if model not in self.trials:
-            self.trials[model] = self._try(model)
+            self.trials[model] = self._try(model, near)
         return self.trials[model]
 
     @abstractmethod
-    def _try(self, model: Interactions) -> Trial: ...
+    def _try(self, model: Interactions, near: Fit | None) -> Trial: ...
 
     @abstractmethod
     def prefers(self, larger: Trial, smaller: Trial) -> bool: ...
@@ -54,8 +54,8 @@ class Bic(Judge):
         super().__init__(target, solver, 0.05 / sqrt(n_samples + 400))  # far below the noise
         self.n_samples = n_samples
 
-    def _try(self, model: Interactions) -> Trial:
-        fit = self.solver.fit(model, self.target)
+    def _try(self, model: Interactions, near: Fit | None) -> Trial:
+        fit = self.solver.fit(model, self.target, near)
         deviance = 2 * self.n_samples * fit.divergence(self.target)
         return Trial(fit, deviance + model.n_parameters * log(max(self.n_samples, 3)))
 
@@ -68,19 +68,12 @@ class HeldOut(Judge):
 
     def __init__(self, target: Target, solver: Solver, rng: np.random.Generator) -> None:
         super().__init__(target, solver, 1e-6)
-        shape, seen = target.shape, True if target.weights is None else target.weights > 0
-        folds = make_folds(shape, 0, np.arange(shape[0]), 5, rng).fold
-        self.hidden = []
-        for k in range(int(np.clip(2e5 // prod(shape), 1, 5))):
-            cells = folds == k
-            if 0.7 < np.mean(seen) < 0.98:  # the real gaps, moved, in place of half of the fold
-                moved = np.roll(~seen, [rng.integers(n) for n in shape], target.axes)
-                cells = moved | (cells & (rng.random(shape) < 0.5))
-            self.hidden.append(cells & seen)
-        pairs = [(cells, target.hiding(cells)) for cells in self.hidden]
+        gaps = np.zeros(target.shape, bool) if target.weights is None else target.weights == 0
+        masks = islice(like_the_gaps(gaps, 5, rng), int(np.clip(2e5 // gaps.size, 1, 5)))
+        pairs = [(cells, target.hiding(cells)) for cells in masks]
         self.folds = [(cells, rest) for cells, rest in pairs if cells.any() and rest.total > 0]
 
-    def _try(self, model: Interactions) -> Trial:
+    def _try(self, model: Interactions, near: Fit | None) -> Trial:
         losses, counts, fit = *np.zeros((2, *self.target.shape)), None
         for cells, rest in self.folds:
             fit = self.solver.fit(model, rest)
@@ -117,7 +110,9 @@ def _absent(model: Interactions) -> Iterator[Scope]:
 def _merits(fit: Fit, target: Target, terms: list[Scope]) -> Iterator[tuple[Scope, float]]:
     """What one scaling of each new term would gain, for each of its parameters."""
     model = fit.model
-    small = target.weights is not None or prod(model.shape) <= _WIDEST
+    small = target.weights is not None or prod(model.shape) <= max(
+        2**20, getattr(target.data, "size", 0)
+    )
     if small:
         sums = Sums(fit.dense() * (1.0 if target.weights is None else target.weights))
     for term in terms:
@@ -141,6 +136,7 @@ class Search:
         self.judge, self.target = judge, judge.target
         self.path = [judge(Interactions.of(([d] for d in self.target.axes), self.target.shape))]
         self.merits, self.costs = dict[Scope, float](), dict[Scope, float]()
+        self.too_wide: set[Scope] = set()
         self.limit = max(_WIDEST, getattr(self.target.data, "size", 0))
 
     def _is_new(self, model: Interactions) -> bool:
@@ -149,32 +145,41 @@ class Search:
     def _larger(self, thorough: bool) -> Trial | None:
         now, shape = self.path[-1], self.target.shape
         terms = [t for t in _absent(now.fit.model) if prod(lengths(t, shape)) <= self.limit]
+        terms = [term for term in terms if term not in self.too_wide]
         terms.sort(key=lambda term: -self.merits.get(term, np.inf))
         fresh = len(terms) if thorough else _TRIED + sum(t not in self.merits for t in terms)
         self.merits.update(_merits(now.fit, self.target, terms[:fresh]))
         terms = sorted(terms[:fresh], key=lambda term: -self.merits[term])
-        for model in filter(
-            self._is_new, map(now.fit.model.plus, terms[: _TRIED if thorough else 2])
-        ):
-            affordable = elimination.marginal_plan(model.generators, shape, ()).widest <= self.limit
-            if affordable and self.judge.prefers(self.judge(model), now):
-                return self.judge(model)
+        tries = _TRIED if thorough else 2
+        for term in terms:
+            if not tries or not self._is_new(model := now.fit.model.plus(term)):
+                continue
+            if elimination.marginal_plan(model.generators, shape, ()).widest > self.limit:
+                self.too_wide.add(term)
+            elif self.judge.prefers(trial := self.judge(model, now.fit), now):
+                return trial
+            else:
+                tries -= 1
         return None
 
     def _smaller(self) -> Trial | None:
         now = self.path[-1]
         scopes = [scope for scope in now.fit.model.generators if len(scope) > 1]
-        for scope in sorted(scopes, key=lambda scope: self.costs.get(scope, 0.0)):
+        scopes.sort(key=lambda scope: self.costs.get(scope, -np.inf))
+        for scope in scopes[: _TRIED + sum(scope not in self.costs for scope in scopes)]:
             if self._is_new(model := now.fit.model.without(scope)):
-                self.costs[scope] = self.judge(model).value - now.value
-                if not self.judge.prefers(now, self.judge(model)):
-                    return self.judge(model)
+                trial = self.judge(model, now.fit)
+                self.costs[scope] = trial.value - now.value
+                if not self.judge.prefers(now, trial):
+                    return trial
         return None
 
     def run(self) -> list[Trial]:
         with Progress("Choosing interactions") as progress:
-            while found := self._larger(False) or self._smaller() or self._larger(True):
+            while found := self._larger(False) or self._larger(True) or self._smaller():
                 self.path.append(found)
+                while self.costs and (found := self._smaller()):
+                    self.path.append(found)
                 progress.advance()
         return self.path
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
 from seqfactor.core.driver import Driver
 from seqfactor.core.labels import Labels
@@ -66,15 +67,17 @@ def pseudo_counts(tree: Tree, rows: Rows, strength: float, pooled: list[Array] |
     return prior
 
 
-def _stacked(logs: Array, weights: Array, shares: Array, rounds: int) -> tuple[Array, list[float]]:
-    """EM for the shares alone, given a row of log probabilities for each candidate."""
+def _stacked(
+    logs: Array, masses: Array, weights: Array, shares: Array, rounds: int
+) -> tuple[Array, list[float]]:
+    """EM for the shares alone, given each candidate's predictions as `Split.predict` does."""
     top, history = logs.max(axis=0), []
-    chances, shares = np.exp(logs - top) + 1e-200, shares / shares.sum()
+    chances = np.exp(logs - top) + 1e-200
     for _ in range(rounds):
-        total = shares @ chances
-        history.append(-float(weights @ (np.log(total) + top)))
-        shares = shares * (chances @ (weights / total))
-    return shares, history
+        total = (shares := shares / shares.sum()) @ chances
+        history.append(float(shares @ masses - 1 - weights @ (np.log(total) + top)))
+        shares = shares * (chances @ (weights / total)) / masses
+    return shares / shares.sum(), history
 
 
 @dataclass
@@ -84,6 +87,7 @@ class Candidate:
     name: str
     fits: list[tuple[Component, Tree, Array, Array]]  # with its values and its pseudo-counts
     logs: Array
+    mass: float
     score: float
 
 
@@ -94,18 +98,26 @@ class Search:
     method: Callable[..., EM]
     max_iter: int
     smoothing: float | None
+    strength: float
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
         self.weights = np.concatenate([split.held.counts for split in self.splits])
         self.weights = self.weights / self.weights.sum()
         self.lowest = np.inf
-        self.strength = 0.0 if self.splits[0].hidden else 1.0
+        self.totals = [split.held.total for split in self.splits]
+        entropies = [entr(s.held.counts / s.held.total).sum() for s in self.splits]
+        self.exact = np.average(entropies, weights=self.totals) if self.splits[0].hidden else -1.0
+
+    @property
+    def negligible(self) -> float:
+        """A gain not worth having. Amounts with little noise can show much smaller ones."""
+        return float(np.clip(0.02 * (self.lowest - self.exact), 1e-9, 1e-3))
 
     def _fit(
         self, name: str, components: Iterable[Component], pooled: list[Array] | None = None
     ) -> Candidate:
-        fits, logs = [], []
+        fits, predictions = [], []
         for component, split in zip(components, self.splits):
             component = component._settled(split.kept, self.labels)
             mixture = Mixture([tree := component._tree(self.labels)])
@@ -118,11 +130,12 @@ class Search:
             method = self.method(mixture, split.kept, np.r_[0, 0, own] * (flat > 0), split.gaps)
             flat = Driver(most, ROUGH, EXACT, explore=False).run(method, [flat]).state[0]
             fits.append((component, tree, flat[2:], own * (flat[2:] > 0)))
-            logs.append(split.predict(mixture, flat))
+            predictions.append(split.predict(mixture, flat))
             self.progress.advance()
-        found = np.concatenate(logs)
-        self.lowest = min(self.lowest, score := -float(self.weights @ found))
-        return Candidate(name, fits, found, score)
+        found = np.concatenate([own for own, _ in predictions])
+        mass = float(np.average([own for _, own in predictions], weights=self.totals)) + 1e-200
+        self.lowest = min(self.lowest, score := mass - 1 - float(self.weights @ found))
+        return Candidate(name, fits, found, mass, score)
 
     def _ladder(
         self, name: str, makers: list[Any], ranks: Iterable[int], cheap: int
@@ -134,7 +147,10 @@ class Search:
         best, patience = np.inf, 2 if len(self.splits) > 1 else 1
         for rank in ranks:
             yield (found := self._fit(f"{name}, rank {rank}", (make(rank) for make in makers)))
-            best, patience = min(best, found.score), patience - (found.score > best - 1e-4)
+            best, patience = (
+                min(best, found.score),
+                patience - (found.score > best - self.negligible / 10),
+            )
             if not patience or (rank >= cheap and len(self.splits) == 1 and best > self.lowest):
                 return
 
@@ -144,7 +160,7 @@ class Search:
             return self._fit("", [CPComponent(rank)] * len(self.splits)).score
 
         best = score(chosen := self.strength)
-        while chosen > 0.005 and (found := score(chosen / 8)) < best - 1e-3:
+        while chosen > 0.005 and (found := score(chosen / 8)) < best - self.negligible:
             best, chosen = found, chosen / 8
         self.strength = chosen
 
@@ -154,7 +170,10 @@ class Search:
         if self.smoothing is None and self.strength and max(shape) > _FEW_LEVELS // 2:
             self._choose_strength(min(8, widest))
         ranks = sorted({min(2**k, widest) for k in range(7)})
-        yield from self._ladder("CP", [CPComponent] * count, ranks, 64)
+        yield from (ladder := list(self._ladder("CP", [CPComponent] * count, ranks, 64)))
+        best = ranks[int(np.argmin([candidate.score for candidate in ladder]))]
+        for rank in {3 * best // 4, 3 * best // 2} - {0, *ranks} if count == 1 else ():
+            yield self._fit(f"CP, rank {rank}", [CPComponent(rank)])
         if len(shape) < 3:
             return
         orders: dict[str, list[Any]] = {"": ["given"] * count}
@@ -184,31 +203,34 @@ class Search:
         if copies and len(shape) <= _FEW_AXES:
             yield self._fit("Chow-Liu tree", [TreeComponent("mutual_information")] * count)
 
-    def run(self) -> tuple[list[Candidate], Array, pd.DataFrame, list[float]]:
+    def run(self, averaged: bool) -> tuple[list[Candidate], Array, pd.DataFrame, list[float]]:
         """The candidates; their shares, and last the noise's; a table; the stacking's history."""
         with Progress("Choosing components") as self.progress:
             candidates = list(self.candidates())
-        uniform = [
-            np.full(len(s.held), -np.log(len(s.held))) if s.hidden else -s.held.log_sizes
-            for s in self.splits
-        ]
-        logs = np.array([*(candidate.logs for candidate in candidates), np.concatenate(uniform)])
-        shares, history = _stacked(logs, self.weights, np.ones(len(logs)), 30)
+        uniform = np.concatenate([split.uniform() for split in self.splits])
+        logs = np.array([*(candidate.logs for candidate in candidates), uniform])
+        masses = np.array([*(candidate.mass for candidate in candidates), 1.0])
+        stacked = partial(_stacked, logs, masses, self.weights)
+        shares, history = stacked(np.ones(len(logs)), 30)
         # A component that adds little is not worth its cost in every later use.
-        if len(self.splits) > 1:
+        if averaged:
             shares[:-1] *= shares[:-1] >= min(0.02, shares[:-1].max())
         else:
-            shares, history = _stacked(logs, self.weights, shares, 100)
-            goal, sizes = history[-1] + 1e-3, [len(c.fits[0][2]) for c in candidates]
+            shares, history = stacked(shares, 100)
+            goal, sizes = (
+                min(history[-1], self.lowest) + self.negligible,
+                [len(c.fits[0][2]) for c in candidates],
+            )
             for k in np.argsort(sizes)[::-1]:
                 fewer = shares * (np.arange(len(shares)) != k)
-                if (
-                    fewer[:-1].any()
-                    and (trial := _stacked(logs, self.weights, fewer, 10))[1][-1] < goal
-                ):
+                if fewer[:-1].any() and (trial := stacked(fewer, 10))[1][-1] < goal:
                     shares = trial[0]
-        shares, history = _stacked(logs, self.weights, shares, 5)
-        columns = {"heldout_nll": -logs @ self.weights, "weight": shares}
+            if (
+                stacked(shares, 1)[1][0] > goal
+            ):  # EM is slow to part candidates that are all near exact
+                shares = 1.0 * (np.arange(len(logs)) == np.argmin([c.score for c in candidates]))
+        shares, history = stacked(shares, 5)
+        columns = {"heldout_nll": masses - 1 - logs @ self.weights, "weight": shares}
         table = pd.DataFrame(
             columns, pd.Index([*(c.name for c in candidates), "noise"], name="candidate")
         )

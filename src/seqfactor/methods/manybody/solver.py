@@ -8,6 +8,7 @@ import scipy.sparse
 
 from seqfactor.core.driver import Run
 from seqfactor.methods.manybody import proportional
+from seqfactor.methods.manybody.effects import carried_over, fit_with_ridge
 from seqfactor.methods.manybody.interactions import Interactions
 from seqfactor.methods.manybody.natural import natural_gradient
 from seqfactor.methods.manybody.problem import Fit, Problem
@@ -61,11 +62,10 @@ class Solver:
     ridge: float = 0.0
     thorough: bool = True  # whether to look for cells that vanish or are undetermined unobviously
 
-    def fit(self, model: Interactions, target: Target) -> Fit:
+    def fit(self, model: Interactions, target: Target, near: Fit | None = None) -> Fit:
+        """``near`` is a fit of a similar model to start from."""
         problem = Problem(model, target, self.smoothing)
         if self.ridge and max(map(len, model.generators)) > 1:
-            from seqfactor.methods.manybody.effects import fit_with_ridge
-
             return fit_with_ridge(problem, self.ridge, self.max_iter, self.tol)
         if self.name == "auto" and target.weights is None and (tree := model.separators()):
             return Fit(model, proportional.closed_form(problem, tree), [], True, "closed form")
@@ -74,9 +74,10 @@ class Solver:
         # With many axes, a sweep costs about as much as a step of Newton's method.
         brief = 5 if self.name == "auto" and len(model.generators) > 3 * len(model.shape) else None
         first = min(self.max_iter, brief or _STALLED) if self.tol else self.max_iter
-        run = _METHODS[name](problem, problem.start(), first, self.tol)
+        start = problem.start() if near is None else carried_over(near, problem)
+        run = _METHODS[name](problem, start, first, self.tol)
         if not run.converged and self.name == "auto" and self.tol:
-            name = "natural_gradient" if size <= 2**24 and model.n_parameters <= 3000 else name
+            name = "natural_gradient" if size <= 2**26 and model.n_parameters <= 3000 else name
             run = self._continued(name, problem, run, _STALLED // 3)
         if self.thorough and self.tol and (support := self._support(problem, run)) is not None:
             problem = replace(problem, support=support)
@@ -129,6 +130,29 @@ class Solver:
         loose = np.abs(found - 1) > (1e-5 if run.converged else 1e-2)
         return flagged | (loose & positive & (target.weights == 0))
 
+    def completed(self, fit: Fit, target: Target) -> tuple[Array, Array]:
+        """The fit at every cell, and the gaps that a simpler model had to fill."""
+        assert target.weights is not None
+        with np.errstate(over="ignore", invalid="ignore"):
+            values, loose = fit.dense(), self.undetermined(fit, target)
+            if loose.any():
+                values[loose] = self.stand_ins(fit, target, loose)
+        # Few or zero counts let the exact fit run away in a gap. A ridge as strong as the noise
+        # tells such a cell from one that really is the largest.
+        seen, data = target.weights > 0, target.dense() / target.total
+        zeros = not data[seen].all()
+        if (
+            high := ~seen & ~(values <= (2 if zeros else 100) * data.max())
+        ).any() and not self.ridge:
+            freedom = max(int(np.count_nonzero(values[seen])) - 1 - fit.model.n_parameters, 1)
+            noise = 2 * fit.divergence(target) / freedom
+            noise = max(noise, data[data > 0].min()) if zeros else noise
+            if noise > 1e-12 * data.max():
+                steady = Solver(ridge=noise * target.total, tol=1e-6).fit(fit.model, target).dense()
+                if (wild := high & ~(values < 2 * steady)).any():
+                    values[wild], loose = steady[wild], loose | wild
+        return values, loose
+
     @staticmethod
     def mended(fit: Fit, target: Target, values: Array) -> Fit:
         """With the tables' unobserved entries set to suit ``values``, which moves no other cell."""
@@ -136,7 +160,8 @@ class Solver:
         unseen = [target.exposure(scope) == 0 for scope in scopes]
         fit = replace(fit, arrays=[np.where(u, a.max(), a) for u, a in zip(unseen, fit.arrays)])
         for k in [k for k, entries in enumerate(unseen) if entries.any()] * 3:
-            found = elimination.marginal(fit.tables, target.shape, scopes[k])
+            with np.errstate(over="ignore", invalid="ignore"):
+                found = elimination.marginal(fit.tables, target.shape, scopes[k])
             ratios = sums.marginal(scopes[k]) / np.where(found > 0, found, np.inf)
             fit.arrays[k] = fit.arrays[k] * np.where(unseen[k], ratios, 1.0)
         return fit

@@ -8,7 +8,7 @@ import numpy as np
 from seqfactor.core.errors import require_memory
 from seqfactor.numerics.elimination import Scope, lengths
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.rows import Rows
+from seqfactor.numerics.rows import Rows, is_whole
 from seqfactor.numerics.threads import in_parts
 
 _CHUNK = 2**15
@@ -120,11 +120,7 @@ class Target:
 
     @cached_property
     def is_counts(self) -> bool:
-        if isinstance(values := self.data, Rows):
-            return values.is_counts
-        return values.dtype.kind in "biu" or all(
-            (part == np.round(part)).all() for part in (values.flat[:1000], values)
-        )
+        return is_whole(self.data.counts if isinstance(self.data, Rows) else self.data)
 
     def dense(self) -> Array:
         """The amounts as an array."""
