@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from seqfactor.core.amounts import check_total
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels
-from seqfactor.core.rows import check_total
 from seqfactor.core.tensors import (
     check_finite,
     describe_cells,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from seqfactor.core.amounts import amounts, cells_of, check_total, unstacked
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels, as_array, in_order_of, match, sliced
@@ -19,15 +20,11 @@ from seqfactor.core.rows import (
     Input,
     NewRows,
     Unknown,
-    amounts,
     are_rows,
-    cells_of,
-    check_total,
     decode,
     encode,
     is_tally,
     recode,
-    unstacked,
     with_levels,
 )
 from seqfactor.core.tensors import check_finite, numeric, refuse_negative
@@ -155,8 +152,8 @@ class Distribution(_Fitted, ABC):
             plan = elimination.marginal_plan(elimination.scopes_of(tables), sizes, keep)
             widest = min(max(plan.widest, prod(lengths(keep, shape))), 10**300)
             require_memory(16.0 * widest, "The result", remedy)
-            part = elimination.marginal([*tables], sizes, keep)
-            part *= weight
+            (scope, first), *rest = tables
+            part = elimination.marginal([(scope, first * weight), *rest], sizes, keep)
             total = part if total is None else np.add(total, part, out=total)
         assert total is not None
         return total

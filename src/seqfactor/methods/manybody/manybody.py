@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pandas as pd
 
+from seqfactor.core.amounts import check_total
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import record
 from seqfactor.core.errors import InputError, counted, require_memory, warn
@@ -21,7 +22,6 @@ from seqfactor.core.parameters import (
     is_number,
     one_of,
 )
-from seqfactor.core.rows import check_total
 from seqfactor.core.tensors import cell_weights_for, describe_cells
 from seqfactor.methods.manybody import coordinates
 from seqfactor.methods.manybody.distribution import Distribution, Network

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
+from seqfactor.core.amounts import cells_of, check_total
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Driver, Run, record
 from seqfactor.core.errors import InputError
@@ -25,7 +26,6 @@ from seqfactor.core.parameters import (
     optional,
     or_auto,
 )
-from seqfactor.core.rows import cells_of, check_total
 from seqfactor.core.tensors import warn_of_empty
 from seqfactor.methods.manybody.components import Component, CPComponent
 from seqfactor.methods.manybody.distribution import Distribution, Network

@@ -73,6 +73,8 @@ def natural_gradient(problem: Problem, point: Array, max_iter: int, tol: float) 
     require_memory(need, "The natural gradient", _OTHER)
     cells, entries = free_cells(problem)
     joined = joins(cells, shape)
+    wanted = np.concatenate([tails(table).ravel() for table in problem.wanted])
+    n_entries, wanted = len(wanted), wanted[entries]
 
     def evaluate(point: Array) -> tuple[Array, Array, float]:
         tables = [*zip(problem.scopes, problem.arrays(point)), *problem.fixed]
@@ -86,13 +88,13 @@ def natural_gradient(problem: Problem, point: Array, max_iter: int, tol: float) 
     with Progress("Fitting") as progress, np.errstate(all="ignore"):
         point, weighted, objective = evaluate(point)
         while True:
-            sums = Sums(weighted)
-            marginals = [sums.marginal(scope) for scope in problem.scopes]
-            if (error := problem.error(marginals)) < tol or len(history) == max_iter:
-                return Run([point], history, error < tol)
-            excess = [tails(np.asarray(a - b)).ravel() for a, b in zip(marginals, problem.wanted)]
-            gradient, move = np.concatenate(excess)[entries], np.zeros(sum(map(len, excess)))
-            move[entries] = _solve(fisher(tails(weighted), joined), gradient)
+            eta = tails(weighted)
+            gradient, move = eta[tuple(cells)] - wanted, np.zeros(n_entries)
+            if (error := np.abs(gradient).max(initial=0.0)) < tol:  # no marginal's error is less
+                error = problem.error(list(map(Sums(weighted).marginal, problem.scopes)))
+            if error < tol or len(history) == max_iter:
+                return Run([point], history, bool(error < tol))
+            move[entries] = _solve(fisher(eta, joined), gradient)
             slope = gradient @ move[entries]
             direction = problem.gathered([accumulate(view) for view in problem.views(move)])
             for size in 0.5 ** np.arange(50) / max(1.0, np.abs(direction).max() / 10):

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 from scipy.special import entr
 
-from seqfactor.core.rows import INPUT, amounts, are_rows, cells_of, check_total, encode
+from seqfactor.core.amounts import amounts, cells_of, check_total
+from seqfactor.core.rows import INPUT, are_rows, encode
 from seqfactor.methods.manybody.interactions import names_of
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.rows import Rows

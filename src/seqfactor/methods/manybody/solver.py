@@ -71,14 +71,15 @@ class Solver:
             return Fit(model, proportional.closed_form(problem, tree), [], True, "closed form")
 
         name, size = "ipf" if self.name == "auto" else self.name, prod(model.shape)
-        # With many axes, a sweep costs about as much as a step of Newton's method.
-        brief = 5 if self.name == "auto" and len(model.generators) > 3 * len(model.shape) else None
-        first = min(self.max_iter, brief or _STALLED) if self.tol else self.max_iter
         start = problem.start() if near is None else carried_over(near, problem)
-        run = _METHODS[name](problem, start, first, self.tol)
-        if not run.converged and self.name == "auto" and self.tol:
-            name = "natural_gradient" if size <= 2**26 and model.n_parameters <= 3000 else name
-            run = self._continued(name, problem, run, _STALLED // 3)
+        run, finishes = Run([start], [], False), self.name == "auto" and self.tol > 0
+        finishes = finishes and size <= 2**26 and model.n_parameters <= 3000
+        # With many short axes, a sweep costs about as much as a step of Newton's method.
+        crowded = len(model.generators) > 3 * len(model.shape) and model.n_parameters < 600
+        if not (finishes and crowded):
+            run = self._continued(name, problem, run, _STALLED if self.tol else self.max_iter)
+        if finishes and not run.converged:
+            run = self._continued(name := "natural_gradient", problem, run, _STALLED // 3)
         if self.thorough and self.tol and (support := self._support(problem, run)) is not None:
             problem = replace(problem, support=support)
             run = self._continued(name, problem, Run([problem.start()], [], False), _STALLED)

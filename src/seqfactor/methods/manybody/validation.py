@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqfactor.core.rows import cells_of
+from seqfactor.core.amounts import cells_of
 from seqfactor.methods.manybody.em import Expectation, Mixture
 from seqfactor.numerics.holdout import like_the_gaps
 from seqfactor.numerics.products import Array
