@@ -475,3 +475,19 @@ def test_cross_tables_and_long_series_are_tensors(rng):
     )
     halves = xr.DataArray(SURVEY + 0.5).to_series()
     assert len(sf.ManyBody("auto").fit(halves).interactions_) == 3
+
+
+@pytest.mark.filterwarnings("ignore::seqfactor.SeqfactorWarning")
+@given(
+    shape=st.lists(st.integers(2, 5), min_size=3, max_size=4),
+    seed=st.integers(0, 1000),
+    ridge=st.sampled_from([0, 1e-8, 1]),
+    unit=st.sampled_from([1e-200, 1, 1e200]),
+)
+def test_zeros_gaps_and_an_empty_slice_still_give_a_distribution(shape, seed, ridge, unit):
+    rng = np.random.default_rng(seed)
+    X = hidden(unit * rng.poisson(1.0, shape), 0.3, rng)
+    X[..., -1], X.flat[0] = np.nan, unit
+    model = sf.ManyBody(ridge=ridge).fit(X)
+    assert model.marginal(0).sum() == pytest.approx(1)
+    assert model.impute(X).max() < 1000 * np.nanmax(X) and np.isfinite(model.score(X))

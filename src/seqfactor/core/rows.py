@@ -62,9 +62,9 @@ def are_rows(X: Any, input: str, tables: bool = False) -> bool:
     if isinstance(X, pd.DataFrame):
         if any(dtype.kind not in "iuf" for dtype in X.dtypes):
             return True
-        if None not in [*X.index.names, *X.columns.names]:
-            return False
         columns = [column for _, column in X.iloc[:, :200].items()]
+        if None not in [*X.index.names, *X.columns.names]:  # a cross-table, or pivoted codes
+            return len(X) > 30 and all(column[:5000].nunique() <= 10 for column in columns)
         named = X.index.dtype.kind not in "iu" and 2 * sum(map(seldom_repeats, columns)) > len(
             columns
         )

@@ -84,7 +84,7 @@ def fit_with_ridge(problem: Problem, ridge: float, max_iter: int, tol: float) ->
             for x, scale, base in zip(state, scales, main)
         ]
         logs = shared_out(model, dict(zip(terms, effects)))
-        return effects, [np.asarray(np.exp(f.clip(None, 60)) * on) for f, on in zip(logs, alive)]
+        return effects, [np.asarray(np.exp(f) * on) for f, on in zip(logs, alive)]
 
     def objective(state: list[Array]) -> tuple[float, list[Array]]:
         effects, arrays = unpack(state)
@@ -94,9 +94,12 @@ def fit_with_ridge(problem: Problem, ridge: float, max_iter: int, tol: float) ->
             value += np.vdot(0.5 * charge * effect - want, effect)
             slope = have - want + charge * effect
             gradients.append(scale * (centred(slope) if effect.ndim > 1 else slope))
+        if not value < 1e6:  # a trial step that overflowed must only look bad
+            return 1e6, [np.zeros(np.shape(x)) for x in state]
         return float(value), gradients
 
-    run = minimise(objective, [np.zeros(np.shape(table)) for table in wanted], max_iter, tol)
+    with np.errstate(over="ignore", invalid="ignore"):
+        run = minimise(objective, [np.zeros(np.shape(table)) for table in wanted], max_iter, tol)
     arrays = unpack(run.state)[1]
     arrays[0] /= problem.marginals(arrays)[0].sum()
     return Fit(model, arrays, run.history, run.converged, "ridge")

@@ -230,6 +230,8 @@ class Search:
             ):  # EM is slow to part candidates that are all near exact
                 shares = 1.0 * (np.arange(len(logs)) == np.argmin([c.score for c in candidates]))
         shares, history = stacked(shares, 5)
+        if not shares[:-1].any():  # the noise alone predicts best, and rank 1 can do as well
+            shares[[0, -1]] = 0.5
         columns = {"heldout_nll": masses - 1 - logs @ self.weights, "weight": shares}
         table = pd.DataFrame(
             columns, pd.Index([*(c.name for c in candidates), "noise"], name="candidate")

@@ -65,7 +65,7 @@ class Solver:
     def fit(self, model: Interactions, target: Target, near: Fit | None = None) -> Fit:
         """``near`` is a fit of a similar model to start from."""
         problem = Problem(model, target, self.smoothing)
-        if self.ridge and max(map(len, model.generators)) > 1:
+        if self.ridge > 1e-15 * target.total and max(map(len, model.generators)) > 1:
             return fit_with_ridge(problem, self.ridge, self.max_iter, self.tol)
         if self.name == "auto" and target.weights is None and (tree := model.separators()):
             return Fit(model, proportional.closed_form(problem, tree), [], True, "closed form")
@@ -142,13 +142,11 @@ class Solver:
         # tells such a cell from one that really is the largest.
         seen, data = target.weights > 0, target.dense() / target.total
         zeros = not data[seen].all()
-        if (
-            high := ~seen & ~(values <= (2 if zeros else 100) * data.max())
-        ).any() and not self.ridge:
+        if (high := ~seen & ~(values <= (2 if zeros else 100) * data.max())).any():
             freedom = max(int(np.count_nonzero(values[seen])) - 1 - fit.model.n_parameters, 1)
             noise = 2 * fit.divergence(target) / freedom
             noise = max(noise, data[data > 0].min()) if zeros else noise
-            if noise > 1e-12 * data.max():
+            if noise > max(1e-12 * data.max(), self.ridge / target.total):
                 steady = Solver(ridge=noise * target.total, tol=1e-6).fit(fit.model, target).dense()
                 if (wild := high & ~(values < 2 * steady)).any():
                     values[wild], loose = steady[wild], loose | wild
@@ -157,6 +155,8 @@ class Solver:
     @staticmethod
     def mended(fit: Fit, target: Target, values: Array) -> Fit:
         """With the tables' unobserved entries set to suit ``values``, which moves no other cell."""
+        if fit.solver == "ridge":  # which has set them
+            return fit
         scopes, sums = fit.model.generators, Sums(values)
         unseen = [target.exposure(scope) == 0 for scope in scopes]
         fit = replace(fit, arrays=[np.where(u, a.max(), a) for u, a in zip(unseen, fit.arrays)])
