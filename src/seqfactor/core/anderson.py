@@ -23,7 +23,7 @@ def fixed_point(
     """Repeat ``step``, which gives a new point, its objective and an error, until that is small.
 
     Each step starts from the mixture of recent points whose weighted moves best cancel. If the
-    objective then rises, the plain step is taken instead, and the memory is cleared.
+    objective then rises, the plain step is taken instead.
     """
     depth = int(np.clip(_MOST_KEPT // (2 * len(point) + 1), 2, _MEMORY))
     changes, shifts = np.empty((2, depth, len(point)))
@@ -34,7 +34,7 @@ def fixed_point(
             found, objective, now = step(start)
             progress.advance()
             if start is not point and not objective <= best + 1e-14 * (1 + abs(best)):
-                start, known, move = point, 0, None
+                start = point
                 history.append(best)
                 continue
             latest, brisk = (found - start) * weights, now < 0.03 * error
