@@ -234,17 +234,12 @@ def apply(
 ) -> None:
     """Score new samples with a saved model, or predict their response."""
     from seqfactor.io.writing import check_free_file, write_to
-    from seqfactor.workflows.models import apply_file
+    from seqfactor.workflows.models import apply_file, scoring_method
 
     if out is not None:
         check_free_file(out, force)
     fitted = seqfactor.load(model)
-    method = next(
-        getattr(fitted, name)
-        for name in ("transform", "predict", "score_samples")
-        if hasattr(fitted, name)
-    )
-    inputs = settings_for(fitted, parameters or [], method)[1]
+    inputs = settings_for(fitted, parameters or [], scoring_method(fitted))[1]
     result, words = apply_file(fitted, data, inputs, reading)
     write_to(out, result)
     if out is not None:

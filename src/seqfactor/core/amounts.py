@@ -44,15 +44,13 @@ def amounts(X: Any, name: str) -> tuple[Array | Rows, Labels, bool]:
     values = values if isinstance(values, SparseData) else as_array(values)
     stored = values.values if isinstance(values, SparseData) else values
     lowest = stored.min() if stored.size else 0.0
-    if gaps := bool(np.isnan(lowest)):
-        check_finite(stored, labels)
     if not lowest >= 0:
         check_finite(stored, labels)
         remedy = "It models counts and other amounts. Use CP or Tucker for signed data."
         refuse_negative(values, labels, name, remedy)
     if isinstance(values, SparseData):
         return Rows(values.coords, stored, values.shape).recounted(stored), labels, False
-    return values, labels, gaps
+    return values, labels, bool(np.isnan(lowest))
 
 
 def check_total(total: float, values: Array | Rows, labels: Labels) -> None:

@@ -42,7 +42,7 @@ def percent(share: float) -> str:
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse a request that would not fit, before it starts."""
+    """Refuse a request that would not fit, before it starts. An int may be of any size."""
     if n_bytes < 2**28:
         return
     import psutil
@@ -50,6 +50,6 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     available = psutil.virtual_memory().available
     if n_bytes > available:
         raise InputError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB "
-            f"is free. {remedy}"
+            f"{what} would need {min(n_bytes, 1e300) / 1e9:,.1f} GB of memory, and "
+            f"{available / 1e9:,.1f} GB is free. {remedy}"
         )

@@ -52,6 +52,7 @@ def _is_seed(value: Any) -> bool:
 
 POSITIVE_INT = Rule("a whole number of at least 1", lambda v: is_integer(v) and v >= 1)
 PROBABILITY = Rule("a number between 0 and 1", lambda v: is_number(v) and 0 < v < 1)
+FRACTION = Rule("a number above 0 and at most 1", lambda v: is_number(v) and 0 < v <= 1)
 SEED = Rule("a whole number of at least 0, a NumPy generator or None", _is_seed)
 
 NON_NEGATIVE = Rule("a number of at least 0", lambda v: is_number(v) and v >= 0)

@@ -28,9 +28,9 @@ def explained(model: Interactions, target: Target, labels: Labels, counted: bool
             divergences[other] = solver.fit(other, target, whole).divergence(target)
         return divergences[other]
 
-    dependence = divergence(Interactions.of(([axis] for axis in target.axes), model.shape))
+    dependence = divergence(Interactions.of_size(1, model.shape))
     ratio, freedom, rows = 1.0, 0, []
-    if target.is_counts and not counted and hasattr(target.data, "size"):
+    if target.is_counts and not counted and target.n_stored:
         ratio, freedom = dispersion(whole, target)
     overdispersed = freedom >= 10 and chdtrc(freedom, ratio * freedom) < 0.01
     terms = [term for term in model.closure if len(term) > 1]
@@ -39,8 +39,9 @@ def explained(model: Interactions, target: Target, labels: Labels, counted: bool
             holding = Interactions.of(
                 (t for t in model.closure if not set(term) < set(t)), model.shape
             )
-            gain = max(divergence(holding.without(term)) - divergence(holding), 0.0)
-            count = holding.n_parameters - holding.without(term).n_parameters
+            without = holding.without(term)
+            gain = max(divergence(without) - divergence(holding), 0.0)
+            count = holding.n_parameters - without.n_parameters
             deviance, p_value = 2 * target.total * gain, np.nan
             if count and target.is_counts:
                 quasi = fdtrc(count, freedom, deviance / count / ratio) if overdispersed else None

@@ -1,7 +1,6 @@
 """`read_rows`: a file of categorical rows, and how to tell one from a file of amounts."""
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -19,7 +18,7 @@ from seqfactor.io.containers import ARRAY_READERS
 from seqfactor.io.delimited import Table
 from seqfactor.io.layout import grid
 from seqfactor.io.options import Options
-from seqfactor.io.reading import FilePath, blamed_on, options_for, read, read_table
+from seqfactor.io.reading import FilePath, announced, blamed_on, options_for, read, read_table
 
 # Among words, "-" and "none" are levels like any other.
 _GAPS = {"na", "n/a", "n.a.", "nan", "null", "<na>", "?", "#n/a"}
@@ -53,18 +52,11 @@ def _frame(table: Table, options: Options) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(len(frame), name="row"))
 
 
-def _announced(data: Any, path: Path, what: str, options: Options, quiet: bool) -> Any:
-    data.attrs["reading"] = f"Read {path.name} as {what} ({'; '.join(options.notes)})."
-    if not quiet:
-        print(data.attrs["reading"], file=sys.stderr)
-    return data
-
-
 def _rows(frame: pd.DataFrame, path: Path, options: Options, quiet: bool) -> pd.DataFrame:
     gaps = float(frame.isna().to_numpy().mean())
     options.notes.append(f"{percent(gaps)} missing" if gaps else "no gaps")
     what = f"{counted(len(frame), 'row')} of {counted(frame.shape[1], 'categorical variable')}"
-    return _announced(frame, path, what, options, quiet)
+    return announced(frame, path, what, options, quiet)
 
 
 def read_rows(
@@ -151,7 +143,7 @@ def read_categorical(path: FilePath, kind: str, quiet: bool = False, **reading: 
             # A column that another determines is left for `read` to make metadata of.
             return read(path, **dict[str, Any](reading, value=value), quiet=quiet)
         options.notes.append("combinations that are not listed count 0")
-        return _announced(tally, path, f"counts over {listing(axes, 8)}", options, quiet)
+        return announced(tally, path, f"counts over {listing(axes, 8)}", options, quiet)
     if axes and (kind == "rows" or (len(axes) > 1 and frame.duplicated(axes).any())):
         return _rows(frame[axes], path, options, quiet)
     if axes or (kind == "auto" and _holds_amounts(table, frame)):

@@ -93,11 +93,16 @@ def read(
 
     sizes = " x ".join(f"{length:,} {name}" for name, length in array.sizes.items())
     gaps = float(np.isnan(values).mean())
-    notes = [*options.notes, f"{gaps:.1%} missing" if gaps else "no gaps"]
-    array.attrs["reading"] = f"Read {path.name} as {sizes} ({'; '.join(notes)})."
+    options.notes.append(f"{gaps:.1%} missing" if gaps else "no gaps")
+    return announced(array, path, sizes, options, quiet)
+
+
+def announced(data: Any, path: Path, what: str, options: Options, quiet: bool) -> Any:
+    """The data, with the line that says how they were read."""
+    data.attrs["reading"] = f"Read {path.name} as {what} ({'; '.join(options.notes)})."
     if not quiet:
-        print(array.attrs["reading"], file=sys.stderr)
-    return array
+        print(data.attrs["reading"], file=sys.stderr)
+    return data
 
 
 def options_for(

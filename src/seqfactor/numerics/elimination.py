@@ -4,7 +4,7 @@ A table is an array over a scope, which is a rising tuple of axes. Axes are summ
 time, each by one matrix product, in an order that is planned once for each structure.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from math import inf, prod
 from typing import Any
@@ -21,6 +21,11 @@ Tables = Sequence[tuple[Scope, Array]]
 
 def lengths(scope: Iterable[int], shape: Shape) -> Shape:
     return tuple(shape[axis] for axis in scope)
+
+
+def outside(scope: Scope, term: Scope) -> tuple[int, ...]:
+    """The positions, in a table, of the axes that a term lacks."""
+    return tuple(k for k, axis in enumerate(scope) if axis not in term)
 
 
 def spread(scope: Scope, onto: Iterable[int], shape: Shape) -> Shape:
@@ -224,11 +229,6 @@ def marginal(tables: Tables, shape: Shape, keep: Scope) -> Array:
     return result
 
 
-def at(scope: Scope, array: Array, codes: Array | Mapping[int, Array]) -> Array:
-    """A table's values at some cells, given by a row of positions for each axis."""
-    return array[tuple(codes[axis] for axis in scope)]
-
-
 def log_sums(tables: Tables, shape: Shape, codes: Array) -> Array:
     """The logarithm of the product at some cells, summed over the axes where a position is -1."""
     logs, missing = np.zeros(codes.shape[1]), codes < 0
@@ -274,7 +274,7 @@ def sample(tables: Tables, shape: Shape, count: int, rng: np.random.Generator) -
             places[axis] = np.arange(shape[axis])[None]
             chances = np.ones((drawn.shape[1], shape[axis]))
             for k in bucket:
-                chances *= at(plan.scopes[k], values[k], places)
+                chances *= values[k][tuple(places[d] for d in plan.scopes[k])]
             chances = chances.cumsum(axis=1)
             drawn[axis] = np.sum(chances <= rng.random((len(chances), 1)) * chances[:, -1:], axis=1)
     return codes

@@ -51,13 +51,18 @@ def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, 
     return f"{model.n_parameters_:,} parameters, log likelihood {model.log_likelihood_:.7g}"
 
 
+def scoring_method(model: Any) -> Any:
+    """The method for new data, whose signature names any further inputs."""
+    names = ("transform", "predict", "score_samples")
+    return next(getattr(model, name) for name in names if hasattr(model, name))
+
+
 def apply_file(
     model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any]
 ) -> tuple[Any, str]:
     """The model's result for each sample, or a tensor with its gaps filled; and words for it."""
     if not _is_distribution(model):
-        method = model.transform if hasattr(model, "transform") else model.predict
-        scores = method(read(path, **reading), **inputs)
+        scores = scoring_method(model)(read(path, **reading), **inputs)
         return scores, f"Scores of {len(scores):,} samples"
     data = read_categorical(path, "rows" if model.input_ == "rows" else "auto", **reading)
     if isinstance(data, pd.DataFrame):

@@ -13,12 +13,11 @@ from seqfactor.core.errors import InputError, warn
 from seqfactor.core.factor_model import FactorModel
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
+    FRACTION,
     Positive,
     PositiveInt,
-    Rule,
     Seed,
     generator,
-    is_number,
     or_auto,
 )
 from seqfactor.core.tensors import describe_cells
@@ -72,9 +71,7 @@ class BooleanMF(FactorModel):
 
     n_components: PositiveInt = 2
     _: KW_ONLY
-    threshold: Annotated[
-        Any, or_auto(Rule("a number above 0 and at most 1", lambda v: is_number(v) and 0 < v <= 1))
-    ] = "auto"
+    threshold: Annotated[Any, or_auto(FRACTION)] = "auto"
     false_positive_cost: Positive = 1.0
     false_negative_cost: Positive = 1.0
     max_iter: PositiveInt = 100

@@ -150,8 +150,8 @@ class Distribution(_Fitted, ABC):
         for weight, tables, own in networks:
             sizes = (*shape, *own[len(shape) :])
             plan = elimination.marginal_plan(elimination.scopes_of(tables), sizes, keep)
-            widest = min(max(plan.widest, prod(lengths(keep, shape))), 10**300)
-            require_memory(16.0 * widest, "The result", remedy)
+            widest = max(plan.widest, prod(lengths(keep, shape)))
+            require_memory(16 * widest, "The result", remedy)
             (scope, first), *rest = tables
             part = elimination.marginal([(scope, first * weight), *rest], sizes, keep)
             total = part if total is None else np.add(total, part, out=total)
@@ -194,8 +194,8 @@ class Distribution(_Fitted, ABC):
                 array = array[(slice(None),) * k + (chosen[axis],)] if axis in chosen else array
             return array
 
-        size, networks = min(prod(labels.shape), 10**300), self._networks()
-        require_memory(10.0 * size, "The reconstruction", "Ask for a slice of it, or a marginal.")
+        size, networks = prod(labels.shape), self._networks()
+        require_memory(10 * size, "The reconstruction", "Ask for a slice of it, or a marginal.")
         values, axes = np.empty(labels.shape, self.dtype_), tuple(range(len(labels.shape)))
         # In slabs, so that no product is as large as the result.
         first = np.arange(self.labels_.shape[0])[chosen.get(0, slice(None))]

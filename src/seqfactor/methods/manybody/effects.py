@@ -5,7 +5,7 @@ import numpy as np
 from seqfactor.core.gradient import minimise
 from seqfactor.methods.manybody.interactions import Interactions, subsets
 from seqfactor.methods.manybody.problem import Fit, Problem
-from seqfactor.numerics.elimination import Scope, lengths, spread
+from seqfactor.numerics.elimination import Scope, lengths, outside, spread
 from seqfactor.numerics.products import Array
 
 
@@ -15,16 +15,12 @@ def centred(array: Array) -> Array:
     return np.asarray(array)
 
 
-def _others(scope: Scope, term: Scope) -> tuple[int, ...]:
-    return tuple(k for k, axis in enumerate(scope) if axis not in term)
-
-
 def effects_of(model: Interactions, logs: list[Array]) -> dict[Scope, Array]:
     """For each term, ``log Q`` averaged over the other axes and centred along each of its own."""
     effects = {term: np.zeros(lengths(term, model.shape)) for term in model.closure}
     for scope, table in zip(model.generators, logs):
         for term in subsets(scope):
-            effects[term] += centred(table.mean(axis=_others(scope, term)))
+            effects[term] += centred(table.mean(axis=outside(scope, term)))
     return effects
 
 
@@ -63,7 +59,7 @@ def fit_with_ridge(problem: Problem, ridge: float, max_iter: int, tol: float) ->
     homes = [next(k for k, s in enumerate(problem.scopes) if set(t) <= set(s)) for t in terms]
 
     def on_terms(tables: list[Array]) -> list[Array]:
-        return [tables[k].sum(axis=_others(problem.scopes[k], t)) for t, k in zip(terms, homes)]
+        return [tables[k].sum(axis=outside(problem.scopes[k], t)) for t, k in zip(terms, homes)]
 
     wanted, charges = on_terms(problem.wanted), [strength * (len(term) > 1) for term in terms]
     # The ridge does not hold a level whose total is zero, which stays exactly zero.

@@ -58,6 +58,11 @@ class Interactions:
     def of(cls, sets: Iterable[Iterable[int]], shape: Shape) -> "Interactions":
         return cls(_maximal(frozenset(tuple(sorted(set(s))) for s in [*sets, ()])), shape)
 
+    @classmethod
+    def of_size(cls, size: int, shape: Shape) -> "Interactions":
+        """Every set of so many axes. Sets of one are independence."""
+        return cls(tuple(combinations(range(len(shape)), size)), shape)
+
     @cached_property
     def closure(self) -> list[Scope]:
         """Every term, from the constant upwards."""
@@ -129,7 +134,7 @@ def parse(given: Any, labels: Labels) -> Interactions:
                 f"interactions={given} on {len(shape)} axes makes {comb(len(shape), size):,} "
                 "interactions, a model too large for memory. List fewer, or use TensorMixture."
             )
-        return Interactions(tuple(combinations(axes, size)), shape)
+        return Interactions.of_size(size, shape)
     if given in ("chain", "cyclic"):
         ends = (0, axes[-1]) if given == "cyclic" else (0,)
         return Interactions.of([*pairwise(axes), ends], shape)

@@ -24,6 +24,7 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.tensors import cell_weights_for, describe_cells
 from seqfactor.methods.manybody import coordinates
+from seqfactor.methods.manybody.completion import completed, mended
 from seqfactor.methods.manybody.distribution import Distribution, Network
 from seqfactor.methods.manybody.effects import effects_of, finite_effects, shared_out
 from seqfactor.methods.manybody.interactions import (
@@ -159,7 +160,7 @@ class ManyBody(Distribution):
             )
         weights = None
         if gaps or cell_weights is not None:
-            require_memory(56.0 * min(prod(data.shape), 10**300), "A fit with gaps", "Fit a part.")
+            require_memory(56 * prod(data.shape), "A fit with gaps", "Fit a part.")
             data = Target(data).dense() if isinstance(data, Rows) else data
             weights = 1.0 * ~np.isnan(data)
             if cell_weights is not None:
@@ -208,11 +209,11 @@ class ManyBody(Distribution):
         self.dof_ = max(target.n_cells - 1 - self.n_parameters_, 0)
         self.undetermined_, self.stand_ins_, mass = None, None, 1.0
         if target.weights is not None:
-            values, loose = solver.completed(fit, target)
+            values, loose = completed(solver, fit, target)
             self.undetermined_ = loose
             if loose.any():
                 self.stand_ins_ = values[loose] / values.sum()
-                fit = solver.mended(fit, target, values)
+                fit = mended(fit, target, values)
                 warn(
                     f"These interactions do not determine {describe_cells(loose, labels, 'gap')}. "
                     "A simpler model fills them, and undetermined_ marks them."
@@ -287,7 +288,7 @@ class ManyBody(Distribution):
     @property
     def theta_(self) -> Any:
         effects, shape = self._effects("theta_"), self.labels_.shape
-        require_memory(8.0 * min(prod(shape), 10**300), "theta_", "Use effects_.")
+        require_memory(8 * prod(shape), "theta_", "Use effects_.")
         theta = np.zeros(shape)
         effects[()] -= np.log(self.total_)
         for term, effect in effects.items():

@@ -12,6 +12,7 @@ from seqfactor.core.driver import Driver, Run, record
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
+    FRACTION,
     NON_NEGATIVE,
     POSITIVE_INT,
     PROBABILITY,
@@ -21,7 +22,6 @@ from seqfactor.core.parameters import (
     Rule,
     Seed,
     generator,
-    is_number,
     one_or_many,
     optional,
     or_auto,
@@ -129,9 +129,7 @@ class TensorMixture(Distribution):
     weights: Annotated[Any, optional(one_or_many(NON_NEGATIVE))] = None
     learn_weights: Flag = True
     smoothing: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
-    divergence_alpha: Annotated[
-        float, Rule("a number above 0, up to 1", lambda v: is_number(v) and 0 < v <= 1)
-    ] = 1.0
+    divergence_alpha: Annotated[float, FRACTION] = 1.0
     early_stopping: Flag = False
     validation_fraction: Annotated[float, PROBABILITY] = 0.15
     n_init: PositiveInt = 5

@@ -69,7 +69,7 @@ def natural_gradient(problem: Problem, point: Array, max_iter: int, tol: float) 
             f"The natural gradient takes up to {MOST_PARAMETERS:,} parameters, and this model has "
             f"{count:,}. {_OTHER}"
         )
-    need = 32.0 * min(prod(shape), 10**300) + 32.0 * count**2
+    need = 32 * prod(shape) + 32 * count**2
     require_memory(need, "The natural gradient", _OTHER)
     cells, entries = free_cells(problem)
     joined = joins(cells, shape)

@@ -52,7 +52,7 @@ class Problem:
     def plan(self) -> Plan:
         scopes = self.scopes + scopes_of(self.fixed)
         plan = elimination.sweep_plan(scopes, self.shape, len(self.scopes))
-        require_memory(24.0 * min(plan.widest, 10**300), "Fitting these interactions", TOO_LARGE)
+        require_memory(24 * plan.widest, "Fitting these interactions", TOO_LARGE)
         return plan
 
     def views(self, flat: Array) -> list[Array]:
@@ -74,6 +74,12 @@ class Problem:
 
     def arrays(self, point: Array) -> list[Array]:
         return self.views(self.scattered(np.exp(point)))
+
+    def dense(self, point: Array) -> Array:
+        """``Q`` at every cell."""
+        support = [] if self.support is None else [(self.target.axes, self.support)]
+        tables = [*zip(self.scopes, self.arrays(point)), *support]
+        return elimination.marginal(tables, self.shape, self.target.axes)
 
     def start(self) -> Array:
         """The uniform tensor."""

@@ -6,15 +6,13 @@ from seqfactor.core.anderson import fixed_point
 from seqfactor.core.driver import Run
 from seqfactor.methods.manybody.problem import Problem
 from seqfactor.methods.manybody.target import Target
-from seqfactor.numerics import elimination
-from seqfactor.numerics.elimination import Scope, lengths
+from seqfactor.numerics.elimination import Scope, lengths, outside
 from seqfactor.numerics.products import Array
 
 
 def conditional(table: Array, scope: Scope, given: Scope) -> Array:
     """A marginal table over that of some of its axes, with 0 for 0 / 0."""
-    others = tuple(k for k, axis in enumerate(scope) if axis not in given)
-    sums = table.sum(axis=others, keepdims=True)
+    sums = table.sum(axis=outside(scope, given), keepdims=True)
     return np.asarray(table / np.where(sums > 0, sums, 1.0))
 
 
@@ -53,18 +51,13 @@ def em(problem: Problem, point: Array, max_iter: int, tol: float) -> Run:
     heaviest = 1.0 if target.weights is None else target.weights.max()
     level = problem.smoothing / (heaviest * np.broadcast_to(weights, model.shape).sum())
     known = weights * (target.dense() * ((1 - problem.smoothing) / target.total) + level)
-    support = [] if problem.support is None else [(target.axes, problem.support)]
-
-    def dense(point: Array) -> Array:
-        tables = [*zip(problem.scopes, problem.arrays(point)), *support]
-        return elimination.marginal(tables, model.shape, target.axes)
 
     def step(start: Array) -> tuple[Array, float, float]:
-        filled = Target(known + (1 - weights) * dense(start))
+        filled = Target(known + (1 - weights) * problem.dense(start))
         if not np.isfinite(filled.total):
             return start, np.inf, np.inf
         inner, shift = Problem(model, filled, support=problem.support), np.log(filled.total)
-        if separators is None or support:
+        if separators is None or problem.support is not None:
             warm = inner.gathered(problem.views(problem.scattered(start)))
             arrays = inner.arrays(sweeps(inner, warm, 3, tol).state[0])
         else:

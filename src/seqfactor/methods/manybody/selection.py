@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from seqfactor.core.progress import Progress
+from seqfactor.methods.manybody.completion import stand_ins, undetermined
 from seqfactor.methods.manybody.interactions import Interactions
 from seqfactor.methods.manybody.problem import Fit
 from seqfactor.methods.manybody.solver import Solver
@@ -78,8 +79,8 @@ class HeldOut(Judge):
         for cells, rest in self.folds:
             fit = self.solver.fit(model, rest)
             fitted = fit.dense()
-            if (loose := self.solver.undetermined(fit, rest) & cells).any():
-                fitted[loose] = self.solver.stand_ins(fit, rest, loose)
+            if (loose := undetermined(self.solver, fit, rest) & cells).any():
+                fitted[loose] = stand_ins(self.solver, fit, rest, loose)
             truth = rest.dense()[cells] / self.target.total
             losses[cells] += (
                 np.sqrt(fitted[cells] * rest.total / self.target.total) - truth**0.5
@@ -110,9 +111,7 @@ def _absent(model: Interactions) -> Iterator[Scope]:
 def _merits(fit: Fit, target: Target, terms: list[Scope]) -> Iterator[tuple[Scope, float]]:
     """What one scaling of each new term would gain, for each of its parameters."""
     model = fit.model
-    small = target.weights is not None or prod(model.shape) <= max(
-        2**20, getattr(target.data, "size", 0)
-    )
+    small = target.weights is not None or prod(model.shape) <= max(2**20, target.n_stored)
     if small:
         sums = Sums(fit.dense() * (1.0 if target.weights is None else target.weights))
     for term in terms:
@@ -134,10 +133,10 @@ class Search:
 
     def __init__(self, judge: Judge) -> None:
         self.judge, self.target = judge, judge.target
-        self.path = [judge(Interactions.of(([d] for d in self.target.axes), self.target.shape))]
+        self.path = [judge(Interactions.of_size(1, self.target.shape))]
         self.merits, self.costs = dict[Scope, float](), dict[Scope, float]()
         self.too_wide: set[Scope] = set()
-        self.limit = max(_WIDEST, getattr(self.target.data, "size", 0))
+        self.limit = max(_WIDEST, self.target.n_stored)
 
     def _is_new(self, model: Interactions) -> bool:
         return all(model != trial.fit.model for trial in self.path)
@@ -209,10 +208,6 @@ def select(
     """The criterion that was used, and the models that the search went through."""
     if criterion == "bic" or (criterion == "auto" and target.is_counts):
         path = Search(Bic(target, solver, n_samples)).run()
-        if (
-            criterion == "bic"
-            or not hasattr(target.data, "size")
-            or _is_poisson(path[-1].fit, target)
-        ):
+        if criterion == "bic" or not target.n_stored or _is_poisson(path[-1].fit, target):
             return "bic", path
     return "heldout", Search(HeldOut(target, solver, rng)).run()

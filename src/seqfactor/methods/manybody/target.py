@@ -54,16 +54,16 @@ def _sum_x_log_x(values: Array) -> float:
 
     def work(start: int, stop: int) -> None:
         logs, total = np.empty(_CHUNK), 0.0
-        for begin in range(8 * start, min(8 * stop, values.size), _CHUNK):
-            piece = np.asarray(flat[begin : min(begin + _CHUNK, 8 * stop)], np.float64)
+        for begin in range(start, stop, _CHUNK):
+            piece = np.asarray(flat[begin : min(begin + _CHUNK, stop)], np.float64)
             own = np.add(piece, 1e-307, out=logs[: len(piece)])
             total += np.einsum("i,i", piece, np.log(own, out=own))
         parts[start] = total
 
     if values.size > 2**20 and values.flags.forc:
-        in_parts(work, values.size // 8 + 1)
+        in_parts(work, values.size, least=4 * _CHUNK)
     else:
-        work(0, values.size // 8 + 1)
+        work(0, values.size)
     return float(sum(parts[start] for start in sorted(parts)))
 
 
@@ -87,7 +87,7 @@ class Target:
 
     def marginal(self, scope: Scope) -> Array:
         if scope not in self._marginals:
-            size = 24.0 * min(prod(lengths(scope, self.shape)), 10**300)
+            size = 24 * prod(lengths(scope, self.shape))
             require_memory(size, f"An interaction of {len(scope)} axes", TOO_LARGE)
             self._marginals[scope] = np.asarray(self._sums.marginal(scope) / np.float64(self.total))
         return self._marginals[scope]
@@ -101,6 +101,11 @@ class Target:
         if self._exposures is None:
             return np.full(sizes := lengths(scope, self.shape), 1 / prod(sizes))
         return np.asarray(self._exposures.marginal(scope) / self._exposures.marginal(()))
+
+    @property
+    def n_stored(self) -> int:
+        """The cells that are held as an array: none, for rows."""
+        return 0 if isinstance(self.data, Rows) else self.data.size
 
     @cached_property
     def n_cells(self) -> int:
@@ -126,7 +131,7 @@ class Target:
         """The amounts as an array."""
         if not isinstance(self.data, Rows):
             return self.data
-        require_memory(32.0 * min(prod(self.shape), 10**300), "The whole tensor", TOO_LARGE)
+        require_memory(32 * prod(self.shape), "The whole tensor", TOO_LARGE)
         return self.data.marginal(self.axes)
 
     def hiding(self, cells: Array) -> "Target":

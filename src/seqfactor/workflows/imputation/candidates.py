@@ -6,7 +6,7 @@ A candidate yields completions of rising complexity, and is stopped once they pr
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -208,7 +208,7 @@ def _kriged(problem: Problem, waves: list[int], learnt: list[int]) -> Iterator[A
 
 def _many_body(problem: Problem, folded: int | None) -> Iterator[Array]:
     """Interactions of two axes, then of three. A ``folded`` axis becomes cycles and phases."""
-    values, period = problem.values, 0
+    values = problem.values
     # The gaps' first filling gets a little weight, which determines every cell.
     arrays = [problem.start.clip(0), np.where(problem.gaps, 0.02, 1.0)]
     if folded is not None:
@@ -217,9 +217,9 @@ def _many_body(problem: Problem, folded: int | None) -> Iterator[Array]:
         ends = [(0, -len(rows[0]) % period)] + [(0, 0)] * (values.ndim - 1)
         rows = [np.pad(rows[0], ends), np.pad(rows[1], ends)]
         arrays = [array.reshape(-1, period, *array.shape[1:]) for array in rows]
-    target, axes = Target(*map(np.ascontiguousarray, arrays)), range(arrays[0].ndim)
-    for size in range(2, min(len(axes), 4)) if target.total > 0 else ():
-        model = Interactions(tuple(combinations(axes, size)), target.shape)
+    target = Target(*map(np.ascontiguousarray, arrays))
+    for size in range(2, min(len(target.shape), 4)) if target.total > 0 else ():
+        model = Interactions.of_size(size, target.shape)
         fitted = Solver("ipf", 15, 1e-4, thorough=False).fit(model, target).dense() * target.total
         if folded is not None:
             fitted = fitted.reshape(-1, *fitted.shape[2:])[: values.shape[folded]]
