@@ -66,6 +66,7 @@ CASES = {
         sf.MultiresolutionRegression(2, spatial_axes=1), TENSOR, RAW_UNITS, kind="response"
     ),
     "TemporalSparseCCA": Case(sf.TemporalSparseCCA(2), kind="visits"),
+    "DelayEmbedding": Case(sf.DelayEmbedding(3, flatten=True), kind="series"),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),

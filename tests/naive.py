@@ -97,3 +97,11 @@ def tree_em_step(nodes, tensors, rows, n_visible):
     for key in indices[n_visible:]:
         fitted = fitted / marginal([key]) ** (sum(key in node for node in nodes) - 1)
     return fitted.sum(tuple(range(n_visible, joint.ndim)))
+
+
+def trajectory(x, window):
+    """The windows of channels x sizes as columns, the channels side by side."""
+    corners = np.ndindex(len(x), *(n - w + 1 for n, w in zip(x.shape[1:], window)))
+    return np.column_stack(
+        [x[c, *(slice(k, k + w) for k, w in zip(at, window))].ravel() for c, *at in corners]
+    )

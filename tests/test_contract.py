@@ -22,12 +22,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import seqfactor as sf
+from seqfactor.core.sequences import SequenceModel
 
 NOT_FOR_PLAIN_TABLES = {
     sf.RESCAL: "it takes square slices",
     sf.BooleanMF: "it takes only 0 and 1",
     sf.SpatialPCA: "it needs coordinates",
     sf.SpatialNMF: "it needs coordinates",
+    sf.DelayEmbedding: "its rows are windows",
     sf.ManyBody: "it models one whole tensor",
     sf.TensorMixture: "it models one whole tensor, or categories",
     sf.BoltzmannMachine: "it takes categories",
@@ -237,7 +239,7 @@ def test_bad_input_is_named_and_loses_nothing(name):
     if hasattr(model, "marginal"):
         spoilt.append((-X, "Negative values"))
     else:
-        spoilt.append((X.ravel(), "Reshape your data"))
+        spoilt += [(X.ravel(), "Reshape your data")] * (not isinstance(model, SequenceModel))
         spoilt.append((pd.DataFrame({"id": ["a", "b"], "x": [1, 2]}), "Column 'id'"))
     if hasattr(model, "reconstruct"):
         spoilt.append((X * 0, "Every observed value is zero|values above 0"))
@@ -295,7 +297,8 @@ def test_sparse_and_anndata_tables_are_tables(name):
         expected = output(model.fit(X, y), X)
         assert_allclose(output(model.fit(scipy.sparse.csr_array(X), y), X), expected)
         cells = pytest.importorskip("anndata").AnnData(X)
-        assert output(model.fit(cells, y), cells).index.equals(cells.obs_names)
+        rows = output(model.fit(cells, y), cells).index
+        assert rows.equals(cells.obs_names[2:] if name == "DelayEmbedding" else cells.obs_names)
 
 
 @pytest.mark.parametrize("cls", [sf.PCA, sf.NMF, sf.CP, sf.ProbabilisticPCA, sf.MultipleNMF])

@@ -17,6 +17,7 @@ from seqfactor.core.catalogue import PARTS, find, find_estimator
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels
+from seqfactor.core.sequences import Timeline
 from seqfactor.io.writing import check_free_file, staged
 
 FORMAT_VERSION = 2
@@ -113,6 +114,8 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             return {"frame": each(value.to_numpy(), value.index, value.columns)}
         case Labels():
             return {"labels": each(value.kind, value.shape, value.names, value.indexes)}
+        case Timeline():
+            return {"timeline": each(*vars(value).values())}
         case pd.MultiIndex():
             return {"multi_index": each(*map(value.get_level_values, range(value.nlevels)))}
         case pd.RangeIndex():
@@ -154,6 +157,7 @@ _BUILDERS: dict[str, Any] = {
         names, axis=1
     ),
     "labels": Labels,
+    "timeline": Timeline,
     "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "categories": lambda codes, categories, ordered, name: pd.CategoricalIndex(

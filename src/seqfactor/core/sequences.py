@@ -1,0 +1,246 @@
+"""The converter for sequences: from the user's rows to arrays whose rows are evenly spaced."""
+
+from dataclasses import KW_ONLY, dataclass
+from math import prod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.errors import InputError, listing
+from seqfactor.core.estimator import Estimator
+from seqfactor.core.labels import Labels, match
+from seqfactor.core.ordering import (
+    IDENTIFIER_NAME,
+    arrangement,
+    as_dates,
+    following,
+    is_geometric,
+    usual_step,
+)
+from seqfactor.core.parameters import OptionalAxis
+from seqfactor.core.preparation import prepare
+from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
+from seqfactor.numerics.products import Array, unfold
+
+_AS_GIVEN = "To take the rows as they stand, give order=None (--order none)."
+
+
+class UnevenError(InputError):
+    """The labels of the ordered axis do not lie on an even grid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Where the rows of one sequence lie on an even grid, which may have steps without a row."""
+
+    labels: Labels
+    axis: int
+    places: Array | None  # None if the rows are the grid
+    step: float
+    unit: str
+    series: bool  # whether a pandas Series was given, which has the labels of a table
+
+    @property
+    def length(self) -> int:
+        return self.labels.shape[self.axis] if self.places is None else int(self.places.max()) + 1
+
+    def spread(self, values: Array) -> Array:
+        """The user's values on the grid, which is the first axis. Absent rows are NaN."""
+        values = np.moveaxis(values, self.axis, 0)
+        if self.places is not None:
+            rows, values = values, np.full((self.length, *values.shape[1:]), np.nan)
+            values[self.places] = rows
+        return values[:, 0] if self.series else values
+
+    def rows(self, values: Array) -> Array:
+        return values if self.places is None else values[self.places]
+
+    def _dressed(self, values: Array, labels: Labels) -> Any:
+        shape = (len(values), *np.delete(labels.shape, self.axis))
+        found = labels.attach(np.moveaxis(values.reshape(shape), 0, self.axis))
+        return found.iloc[:, 0] if self.series else found
+
+    def attach(self, values: Array) -> Any:
+        """Values on the grid, in the shape and container of the user's."""
+        return self._dressed(self.rows(values), self.labels)
+
+    def ahead(self, values: Array) -> Any:
+        """Values for the steps that follow, with their labels."""
+        index = following(self.labels.indexes[self.axis], len(values))
+        return self._dressed(values, self.labels.along(self.axis, len(values), index))
+
+    def table(self, values: Array, columns: pd.Index | None = None) -> Any:
+        """One value, or some columns, for each of the user's rows."""
+        if self.labels.kind == "array":
+            return self.rows(values)
+        index = self.labels.index(self.axis)
+        if columns is None and self.labels.kind == "frame":
+            return pd.Series(self.rows(values), self.labels.indexes[self.axis])
+        indexes = (index,) if columns is None else (index, columns)
+        names = (self.labels.names[self.axis], getattr(columns, "name", None))[: len(indexes)]
+        return Labels(self.labels.kind, (), names, indexes).attach(self.rows(values))
+
+    def channels(self) -> pd.Index:
+        """A name for each series, whatever the number of axes beside the ordered one."""
+        others = [self.labels.index(d) for d in range(len(self.labels.shape)) if d != self.axis]
+        return others[0] if len(others) == 1 else pd.MultiIndex.from_product(others or [[0]])
+
+
+def _steps(times: Array, labels: Labels, axis: int) -> tuple[Array, float]:
+    """The number of steps between rising times, and the length of a step."""
+    moves, index = np.diff(times), labels.index(axis)
+    if not moves.all():
+        raise UnevenError(
+            f"Labels along {labels.names[axis]!r} are repeated: "
+            f"{listing(index[index.duplicated()].unique())}. Average the repeats, or pass separate "
+            f"runs as a list. {_AS_GIVEN}"
+        )
+    dates = as_dates(index)
+    if dates is not None and len(dates) > 10 and dates.dayofweek.max() < 5 and moves.min() == 1:
+        days = dates.sort_values().tz_localize(None).to_numpy("M8[D]")
+        if (counts := np.busday_count(days[:-1], days[1:])).all():  # working days
+            return counts, 1.4
+    for step in (usual_step(times), moves.min()):
+        step = moves[np.abs(moves - step) < 0.5 * step].mean()
+        counts = np.rint(moves / step).clip(1)
+        near = np.abs(moves / step - counts) <= np.where(counts > 1, 0.1 * counts + 0.1, 0.35)
+        if near.all() and counts.sum() <= 10 * len(counts):
+            return counts.astype(int), float(moves.sum() / counts.sum())
+    raise UnevenError(
+        f"The labels along {labels.names[axis]!r} are unevenly spaced, by {moves.min():.4g} to "
+        f"{moves.max():.4g}. Resample the data to an even step, with NaN for the gaps. {_AS_GIVEN}"
+    )
+
+
+def timeline(values: Array, labels: Labels, order: Any, series: bool = False) -> Timeline:
+    axis = 0 if order is None else labels.axis(order, "order")
+    plain, index = Timeline(labels, axis, None, 1.0, "steps", series), labels.indexes[axis]
+    if order is None or index is None or len(index) < 2:
+        return plain
+    found = arrangement(lambda: unfold(values, axis), labels, axis)
+    if found.unit == "S" or IDENTIFIER_NAME.fullmatch(found.unit):
+        return plain
+    times, unit = found.values, found.unit
+    if len(times) < 100 and is_geometric(times):
+        times, unit = np.log10(times), f"log10 {unit}".strip()
+    ranking = np.argsort(times, kind="stable")
+    counts, step = _steps(times[ranking], labels, axis)
+    places = np.empty(len(times), int)
+    places[ranking] = np.r_[0, np.cumsum(counts)]
+    return Timeline(
+        labels, axis, places if (np.diff(places) != 1).any() else None, step, unit, series
+    )
+
+
+def are_several(X: Any) -> bool:
+    """Whether ``X`` is a list of arrays. Nested lists of numbers are one table."""
+    return isinstance(X, list | tuple) and len(X) > 0 and all(getattr(x, "ndim", 0) for x in X)
+
+
+class _Fitted(Estimator):
+    timelines_: list[Timeline]
+    several_: bool
+    dtype_: str
+    n_features_in_: int
+
+
+@dataclass(eq=False, repr=False)
+class SequenceModel(_Fitted):
+    """Validation and labels for a model of sequences. A subclass supplies ``_fit``.
+
+    It sees a list of float64 arrays, time first, that agree on their other axes.
+    """
+
+    _: KW_ONLY
+    order: OptionalAxis = 0
+
+    takes_gaps: ClassVar[bool] = True
+
+    def _fit(self, sequences: list[Array]) -> None:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Fit the model to a series, to rows of several, or to a list of such. ``y`` is ignored."""
+        return self._fit_sequences(X)
+
+    def _fit_sequences(self, X: Any, **extras: Any) -> Self:
+        with self._fitting() as fitted:
+            sequences, fitted.timelines_, fitted.dtype_ = self._convert(X, None)
+            fitted.several_, fitted.n_features_in_ = are_several(X), prod(sequences[0].shape[1:])
+            fitted._fit(sequences, **extras)
+            fitted.labels_ = fitted.timelines_[0].labels
+        return self
+
+    def _convert(self, X: Any, known: Timeline | None) -> tuple[list[Array], list[Timeline], str]:
+        sequences, lines, single = [], [], True
+        for given in X if are_several(X) else [X]:
+            values, labels = numeric(given)
+            single &= values.dtype == np.float32
+            if known is not None:
+                values, labels = self._like(values, labels, known)
+            check_finite(values, labels)
+            if not self.takes_gaps:
+                refuse_gaps(values, labels, type(self).__name__)
+            series = isinstance(given, pd.Series)
+            line = timeline(
+                values, labels, self.order and known.axis if known else self.order, series
+            )
+            if not self.takes_gaps and line.length > labels.shape[line.axis]:
+                raise InputError(
+                    f"{type(self).__name__} cannot take gaps, and the labels along "
+                    f"{labels.names[line.axis]!r} skip {line.length - labels.shape[line.axis]:,} "
+                    f"steps. Add those rows and fill them with seqfactor.impute. {_AS_GIVEN}"
+                )
+            known = known or line
+            sequences.append(line.spread(values.astype(np.float64, copy=False)))
+            lines.append(line)
+        if any(
+            line.unit == lines[0].unit and not 0.9 < line.step / lines[0].step < 1.1
+            for line in lines
+        ):
+            steps = listing(dict.fromkeys(f"{line.step:.4g}" for line in lines))
+            raise InputError(f"The sequences differ in step: {steps}. Resample them. {_AS_GIVEN}")
+        shape = sequences[0].shape[1:]
+        return (
+            [s.reshape(len(s), *shape) for s in sequences],
+            lines,
+            "float32" if single else "float64",
+        )
+
+    def _like(self, values: Array, labels: Labels, known: Timeline) -> tuple[Array, Labels]:
+        """Further data, with their series in the order of the known ones."""
+        expected = known.labels.along(known.axis, 1, None).shape
+        if prod(expected) > 1 or values.size != len(values):
+            if values.ndim == len(expected) or values.ndim > 1:
+                values, labels = match(values, labels, known.labels, known.axis)
+            if labels.along(known.axis, 1, None).shape != expected:
+                raise InputError(
+                    f"X has {prod(values.shape[1:])} features, but {type(self).__name__} is "
+                    f"expecting {prod(expected)} features as input. Reshape your data: every "
+                    "sequence must hold the same series."
+                )
+        if steps := getattr(self, "preparation_", None):
+            values = prepare(values, labels, steps, known.axis)[0].reshape(values.shape)
+        return values, labels
+
+    def _new_sequences(self, X: Any) -> tuple[list[Array], list[Timeline], str]:
+        self._check_fitted()
+        return self._convert(X, self.timelines_[0])
+
+    def _require(self, sequences: list[Array], rows: int, what: str) -> None:
+        if (longest := max(map(len, sequences))) < rows:
+            raise InputError(
+                f"{what} needs a sequence of at least {rows:,} rows; the longest has {longest:,} "
+                f"(n_samples = {longest})."
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.input_tags.sparse = self.takes_gaps, True
+        tags.input_tags.one_d_array = True
+        return tags
+
+
+def one_or_all(results: list[Any], several: bool) -> Any:
+    return results if several else results[0]

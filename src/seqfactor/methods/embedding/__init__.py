@@ -1,0 +1,1 @@
+"""Ways to lay a sequence out as a table."""

@@ -1,0 +1,1 @@
+"""Models of the windows of a series or an image."""
