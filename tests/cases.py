@@ -20,6 +20,10 @@ SEQUENCE = COUPLED | {"shuffle": "the order of the samples is part of the model"
 NOT_UNIQUE = {"shuffle": "the factors are not unique", "canonical": "the factors are not unique"}
 RANDOM = {"shuffle": "the random draws follow the rows"}
 RAW_UNITS = {"units": "its ridge, prior or values are in the data's units"}
+PROFILES = {
+    "canonical": "the factors have unit length under the margins",
+    "units": "the scores leave out each row's total",
+}
 ROWS = {"numbers": "any value is a category"}
 
 
@@ -55,6 +59,10 @@ CASES = {
     "BayesianMF": Case(sf.BayesianMF(4), excused=RANDOM, error=0.1),
     "BooleanMF": Case(sf.BooleanMF(3), TABLE, NOT_UNIQUE | RAW_UNITS, error=0.5, kind="binary"),
     "DeepMF": Case(sf.DeepMF(3), excused=NOT_UNIQUE, close=0.02),
+    "CorrespondenceAnalysis": Case(sf.CorrespondenceAnalysis(), excused=PROFILES),
+    "detrended CorrespondenceAnalysis": Case(
+        sf.CorrespondenceAnalysis(detrend=True, downweight=True), excused=PROFILES, error=0.1
+    ),
     "TRMF": Case(sf.TRMF(3, strength=0.01, ridge=0.01), excused=SEQUENCE, error=0.06),
     "SmoothCPCompletion": Case(sf.SmoothCPCompletion(smooth=1e-3), TENSOR, SEQUENCE, 0.05, 0.06),
     "SpatialPCA": Case(sf.SpatialPCA(3, bandwidth=1e-3), excused=COUPLED, kind="spatial"),

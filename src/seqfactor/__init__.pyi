@@ -6,6 +6,7 @@ from .diagnostics.bootstrap import factor_intervals as factor_intervals
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
 from .methods.lowrank.bayesian import BayesianMF as BayesianMF
 from .methods.lowrank.boolean import BooleanMF as BooleanMF
+from .methods.lowrank.correspondence import CorrespondenceAnalysis as CorrespondenceAnalysis
 from .methods.lowrank.cp import CP as CP
 from .methods.lowrank.deep import DeepMF as DeepMF
 from .methods.lowrank.group import GroupNMF as GroupNMF
