@@ -12,7 +12,7 @@ from naive import planted, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seqfactor as sf
-from seqfactor.workflows.imputation import gaps
+from seqfactor.numerics import gaps
 
 
 def rmse(truth, filled, hidden):

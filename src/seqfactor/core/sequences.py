@@ -238,7 +238,6 @@ class SequenceModel(_Fitted):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan, tags.input_tags.sparse = self.takes_gaps, True
-        tags.input_tags.one_d_array = True
         return tags
 
 

@@ -51,5 +51,5 @@ class Fourier:
             return whole.reshape(*spectrum.shape[:-1], -1)[..., : corner[0]]
         for axis, length in zip(self.axes[:-1], corner):  # later axes need only the part kept
             spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True)
-            spectrum = spectrum[..., :length, *(slice(None),) * (-1 - axis)]
+            spectrum = spectrum.swapaxes(0, axis)[:length].swapaxes(0, axis)
         return fft.irfft(spectrum, self.sizes[-1])[..., : corner[-1]]

@@ -89,7 +89,7 @@ class Hankel:
         return self._forward(self.values)
 
     def _lagged(self, vectors: Array) -> Array:
-        return self._forward(vectors.reshape(-1, 1, *self.window))
+        return self._forward(vectors.reshape(len(vectors), 1, *self.window))
 
     def _project(self, lagged: Array) -> Array:
         product = lagged.conj()
@@ -147,7 +147,7 @@ class Hankel:
     def smooth(self, vectors: Array, duals: Array | None = None) -> Array:
         """`average` of the windows' projection on the vectors, or along their ``duals``."""
         duals = vectors if duals is None else duals
-        if self._is_plain and self.sizes[0] > 12 * self.window[0] + 500 and len(vectors) > 1:
+        if self.is_short and len(vectors) > 1:
             return self._filtered(vectors, duals)
         total = np.zeros(self._spectrum.shape, complex)
         for rows in self._batches(vectors):
@@ -161,10 +161,17 @@ class Hankel:
     def _is_plain(self) -> bool:
         return self.valid is None and len(self.window) == 1
 
+    @property
+    def is_short(self) -> bool:
+        """Whether the window is so short that no cost need grow with the number of vectors."""
+        return self._is_plain and self.sizes[0] > max(
+            12 * self.window[0] + 500, self.window[0] ** 2 // 10
+        )
+
     def _filtered(self, vectors: Array, duals: Array) -> Array:
         """Away from the ends every sample is in as many windows, and one filter does it all."""
         (window,), size = self.window, fft.next_fast_len(2 * self.window[0], real=True)
-        taps = fft.irfft(np.vecdot(fft.rfft(duals, size), fft.rfft(vectors, size), axis=0), size)
+        taps = fft.irfft(np.vecdot(fft.rfft(duals, size).T, fft.rfft(vectors, size).T), size)
         taps = self._forward(np.roll(taps, window - 1)[: 2 * window - 1] / window)
         found = np.roll(self._backward(self._spectrum * taps, self.sizes), 1 - window, axis=1)
         ends = Hankel(

@@ -42,7 +42,7 @@ def _remove(block: Array, basis: Array) -> Array:
     parts = [
         (block[:, k : k + step], basis[:, k : k + step]) for k in range(0, block.shape[1], step)
     ]
-    along = sum(part @ rows.T for part, rows in parts)
+    along = np.sum([part @ rows.T for part, rows in parts], axis=0)
     for part, rows in reversed(parts):
         part -= along @ rows
     return along

@@ -185,7 +185,8 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         length = line.length if known else (len(values) - 1) * step + (window - 1) * delay + 1
         sums, counts = np.zeros((2, length, *self.shape_))
         for lags in product(*(range(plan[0]) for plan in self.plan_.values())):
-            source, target = [slice(None)] * values.ndim, [slice(None)] * sums.ndim
+            source: Any = [slice(None)] * values.ndim
+            target = [slice(None)] * sums.ndim
             for lag, row, (axis, (_, step, delay)) in zip(lags, rows, self.plan_.items()):
                 source[row + 1] = lag
                 target[axis] = slice(lag * delay, lag * delay + values.shape[row] * step, step)

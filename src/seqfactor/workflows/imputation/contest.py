@@ -13,8 +13,8 @@ from scipy.optimize import nnls
 
 from seqfactor.core.errors import InputError, SeqfactorWarning
 from seqfactor.core.progress import Progress
+from seqfactor.numerics import gaps as shapes
 from seqfactor.numerics.products import Array, row_squares
-from seqfactor.workflows.imputation import gaps as shapes
 from seqfactor.workflows.imputation.candidates import (
     Candidate,
     Layout,

@@ -11,9 +11,9 @@ from seqfactor.core.labels import Labels, replaced
 from seqfactor.core.ordering import arrangement, is_geometric, usual_step
 from seqfactor.core.parameters import PROBABILITY, Seed, generator
 from seqfactor.core.tensors import check_finite, numeric
+from seqfactor.numerics.gaps import ENDS, RUNS, SCATTERED, SLICES
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.workflows.imputation.contest import AVERAGE, fill
-from seqfactor.workflows.imputation.gaps import ENDS, RUNS, SCATTERED, SLICES
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,157 @@
+"""Filling gaps so that the windows of a series or an image lie in a small subspace."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt, find_objects, label, uniform_filter
+
+from seqfactor.core.anderson import fixed_point
+from seqfactor.core.driver import Run
+from seqfactor.core.errors import InputError
+from seqfactor.numerics import gaps as shapes
+from seqfactor.numerics.hankel import Hankel
+from seqfactor.numerics.kernels import pair_products, unpack_pairs
+from seqfactor.numerics.products import Array
+from seqfactor.numerics.recurrences import recurrent, slack
+from seqfactor.numerics.svd import orthonormal_rows
+
+# A model's version of the values, and the share of their windows' squares that it leaves out.
+Smoother = Callable[[Array], tuple[Array, float]]
+Rung = tuple[Array, Run]
+RANKS = (1, 2, 3, 4, 5, 7, 9, 11, 13, 17, 21, 27, 35, 45)
+_PATIENCE = 3
+
+
+def first_guess(values: Array, gaps: Array, axes: Iterable[int]) -> Array:
+    """Each gap as its nearest observed cell along ``axes``, blurred."""
+    near = [1.0 if d in set(axes) else 1e6 for d in range(values.ndim)]
+    filled = values[*distance_transform_edt(gaps, near, False, True)]
+    sizes = [3 if step == 1 else 1 for step in near]
+    return np.where(gaps, uniform_filter(filled, sizes, mode="nearest"), values)
+
+
+def settle(smoother: Smoother, values: Array, gaps: Array, max_iter: int, tol: float) -> Rung:
+    """Refill the gaps in place until they stay put (Kondrashov and Ghil 2006).
+
+    A move counts against the data's spread, and against a thousand times their noise: no fill is
+    worth knowing better than that. Returns the model's version of all values.
+    """
+    seen, fitted = ~gaps, values
+    spread = values[seen].std() + 1e-9 * np.abs(values).max() + 1e-300
+
+    def step(point: Array) -> tuple[Array, float, float]:
+        nonlocal fitted
+        values[gaps] = point
+        fitted, objective = smoother(values)
+        noise, found = np.sqrt(np.mean((fitted - values)[seen] ** 2)), fitted[gaps]
+        return found, objective, np.abs(found - point).max() / (spread + 1000 * noise)
+
+    run = fixed_point(step, values[gaps], np.ones(1), max_iter, tol)
+    values[gaps] = run.state[0]
+    return np.where(gaps, values, fitted), run
+
+
+def subspace(operator: Hankel, vectors: Array, held: bool = False) -> Smoother:
+    """Project on the vectors, which follow the values unless they are ``held``."""
+    total, seen = operator.sum_squares or 1.0, operator.weights > 0
+
+    def smoother(values: Array) -> tuple[Array, float]:
+        nonlocal vectors
+        now = operator.like(values)
+        if not held and now.is_short:
+            vectors = orthonormal_rows(vectors @ now.gram())
+        elif not held:
+            vectors = orthonormal_rows(now.times(vectors))
+        fitted = np.where(seen, now.smooth(vectors), values)
+        return fitted, float(np.vdot(values * now.weights, values - fitted)) / total
+
+    return smoother
+
+
+def ladder(
+    operator: Hankel, gaps: Array, top: int, max_iter: int = 30, tol: float = 1e-5
+) -> Iterator[Rung]:
+    """Fills of rising rank up to ``top``, each the start of the next; that is what makes a high
+    rank fill a gap, where it would otherwise only keep the first guess.
+    """
+    values = first_guess(operator.values, gaps, range(1, gaps.ndim))
+    for rank in ranks_up_to(top):
+        now = operator.like(values)
+        precision = (max_iter, tol) if rank == top else (10, 1e-4)
+        yield settle(subspace(now, now.leading(rank, 1e-2)[1]), values, gaps, *precision)
+
+
+def ranks_up_to(top: int) -> list[int]:
+    return [rank for rank in RANKS if rank < top] + [top]
+
+
+def best_rung(
+    climb: Callable[[Array], Iterator[Rung]], values: Array, gaps: Array, seen: Array
+) -> int:
+    """The place in a ladder of the fill that best predicts hidden cells, shaped like the gaps."""
+    rng, trials = np.random.default_rng(0), []
+    kinds, pieces = shapes.classify(gaps, shapes.telling_lengths(gaps), {})
+    for _ in range(int(np.clip(3000 // gaps.size, 1, 3))):
+        hidden = shapes.look_alikes(kinds, pieces, rng) & seen
+        trials += [hidden] * bool(hidden.any())
+    errors: list[float] = []
+    for rungs in zip(*(climb(gaps | hidden) for hidden in trials)):
+        errors.append(sum(np.sum((fit - values)[at] ** 2) for (fit, _), at in zip(rungs, trials)))
+        best = int(np.argmax(np.array(errors) <= 1.01 * min(errors)))
+        if errors[-1] < 1e-12 * values[seen].var() * trials[0].sum():
+            break
+        # Nothing is gained until a rank takes in the whole of the leading cycles.
+        if len(errors) > max(best + _PATIENCE, 6):
+            break
+    return best if errors else 0
+
+
+def _complete_subspace(complete: Hankel, rank: int, method: str) -> Array:
+    if (count := complete.shape[1]) < rank:
+        raise InputError(
+            f"gaps={method!r} needs {rank} windows without a gap, and there are {count}. Use a "
+            "shorter window, or gaps='iterative'."
+        )
+    return complete.leading(rank)[1]
+
+
+def sequential(complete: Hankel, gaps: Array, rank: int, tracks: Any) -> Array:
+    """Forecast into each gap from both sides, and blend (Golyandina and Osipov 2007)."""
+    vectors, (window,) = _complete_subspace(complete, rank, "sequential")[:, None], complete.window
+    if min(slack(vectors), slack(vectors[..., ::-1])) < 1e-8:
+        raise InputError("These components cannot forecast into a gap. Ask for fewer.")
+    values, signal = complete.values.copy(), complete.smooth(vectors[:, 0])
+    for channel, start, stop in tracks:
+        own, bare = signal[channel, start:stop], complete.weights[channel, start:stop] == 0
+        for (run,) in find_objects(label(bare)[0]):  # gaps less than a window apart are one
+            count, sides = run.stop - run.start, []
+            rising = np.arange(1, count + 1) / (count + 1)
+            for way, known in [(1, own[: run.start]), (-1, own[run.stop :][::-1])]:
+                if len(known) >= window:
+                    ahead = recurrent(vectors[..., ::way], known[None, None], count)[0, 0]
+                    sides.append((ahead[::way], rising[::-way]))
+            if not sides:
+                raise InputError("A series has no window without a gap. Use gaps='iterative'.")
+            own[run] = sum(fill * share for fill, share in sides) / sum(share for _, share in sides)
+    values[gaps] = signal[gaps]
+    return values
+
+
+def simultaneous(complete: Hankel, whole: Hankel, gaps: Array, rank: int) -> Array:
+    """Fit each window to its observed cells, and average (Golyandina and Osipov 2007)."""
+    vectors = _complete_subspace(complete, rank, "simultaneous")
+    scores = whole.like(np.where(gaps, 0.0, whole.values)).project(vectors)
+    lost = whole.like(1.0 * gaps).project(pair_products(vectors))
+    broken = np.broadcast_to(True if whole.valid is None else whole.valid, scores.shape[1:])
+    broken, solved = broken & ~complete.valid, np.array(complete.valid)
+    grams = np.eye(rank) - unpack_pairs(np.ascontiguousarray(lost[:, broken]), rank)
+    solved[broken] = sound = np.linalg.eigvalsh(grams)[:, 0] > 1e-4
+    right = scores[:, broken & solved].T[..., None]
+    scores[:, broken & solved] = np.linalg.solve(grams[sound], right)[..., 0].T
+    used = Hankel(whole.values, whole.window, solved)
+    if (used.weights[gaps] == 0).any():
+        raise InputError(
+            "A gap is too long for this window. Use a longer one, or gaps='iterative'."
+        )
+    return np.where(gaps, used.average(vectors, scores * solved), whole.values)
