@@ -75,6 +75,7 @@ CASES = {
     ),
     "TemporalSparseCCA": Case(sf.TemporalSparseCCA(2), kind="visits"),
     "DelayEmbedding": Case(sf.DelayEmbedding(3, flatten=True), kind="series"),
+    "BHTARIMA": Case(sf.BHTARIMA(3, n_shocks=1), kind="series"),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
@@ -141,4 +142,6 @@ def output(model, X):
             if type(model) is sf.BoltzmannMachine
             else model.marginal([0, 1, 2])
         )
+    if not hasattr(model, "transform") and not hasattr(model, "predict"):
+        return model.forecast(3)
     return model.transform(X) if hasattr(model, "transform") else model.predict(X)

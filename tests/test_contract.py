@@ -30,6 +30,7 @@ NOT_FOR_PLAIN_TABLES = {
     sf.SpatialPCA: "it needs coordinates",
     sf.SpatialNMF: "it needs coordinates",
     sf.DelayEmbedding: "its rows are windows",
+    sf.BHTARIMA: "it takes one series too, so the checks give it nothing else",
     sf.ManyBody: "it models one whole tensor",
     sf.TensorMixture: "it models one whole tensor, or categories",
     sf.BoltzmannMachine: "it takes categories",
@@ -298,7 +299,8 @@ def test_sparse_and_anndata_tables_are_tables(name):
         assert_allclose(output(model.fit(scipy.sparse.csr_array(X), y), X), expected)
         cells = pytest.importorskip("anndata").AnnData(X)
         rows = output(model.fit(cells, y), cells).index
-        assert rows.equals(cells.obs_names[2:] if name == "DelayEmbedding" else cells.obs_names)
+        others = {"DelayEmbedding": cells.obs_names[2:], "BHTARIMA": ["+1", "+2", "+3"]}
+        assert list(rows) == list(others.get(name, cells.obs_names))
 
 
 @pytest.mark.parametrize("cls", [sf.PCA, sf.NMF, sf.CP, sf.ProbabilisticPCA, sf.MultipleNMF])

@@ -5,6 +5,7 @@ from .core.errors import SeqfactorWarning as SeqfactorWarning
 from .diagnostics.bootstrap import factor_intervals as factor_intervals
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
 from .methods.hankel.ssa import SSA as SSA
+from .methods.hankel.arima import BHTARIMA as BHTARIMA
 from .methods.lowrank.bayesian import BayesianMF as BayesianMF
 from .methods.lowrank.boolean import BooleanMF as BooleanMF
 from .methods.lowrank.correspondence import CorrespondenceAnalysis as CorrespondenceAnalysis
