@@ -3,9 +3,13 @@ from .core.driver import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.errors import SeqfactorWarning as SeqfactorWarning
 from .diagnostics.bootstrap import factor_intervals as factor_intervals
+from .diagnostics.changes import change_points as change_points
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
-from .methods.hankel.ssa import SSA as SSA
 from .methods.hankel.arima import BHTARIMA as BHTARIMA
+from .methods.hankel.completion import HankelTucker as HankelTucker
+from .methods.hankel.ssa import SSA as SSA
+from .methods.hankel.sst import SST as SST
+from .methods.hankel.tensor import TensorSSA as TensorSSA
 from .methods.lowrank.bayesian import BayesianMF as BayesianMF
 from .methods.lowrank.boolean import BooleanMF as BooleanMF
 from .methods.lowrank.correspondence import CorrespondenceAnalysis as CorrespondenceAnalysis

@@ -84,7 +84,9 @@ class Timeline:
     def channels(self) -> pd.Index:
         """A name for each series, whatever the number of axes beside the ordered one."""
         others = [self.labels.index(d) for d in range(len(self.labels.shape)) if d != self.axis]
-        return others[0] if len(others) == 1 else pd.MultiIndex.from_product(others or [[0]])
+        return (
+            pd.MultiIndex.from_product(others) if len(others) > 1 else [*others, pd.Index([0])][0]
+        )
 
 
 def _steps(times: Array, labels: Labels, axis: int) -> tuple[Array, float]:

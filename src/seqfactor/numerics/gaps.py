@@ -1,4 +1,4 @@
-"""The kinds of gap that data have, and cells to hide that are shaped like them."""
+"""The kinds of gap in data, cells to hide that are shaped like them, and their neighbours."""
 
 from collections.abc import Iterator
 
@@ -112,3 +112,39 @@ def look_alikes(kinds: Array, pieces: Array, rng: np.random.Generator) -> Array:
                 hidden |= moved & observed
                 break
     return hidden
+
+
+def neighbours(values: Array, axis: int, at: Array) -> tuple[Array, ...]:
+    """Each cell's nearest observed value on either side, and the distances to them."""
+    rows = np.moveaxis(values, axis, -1)
+    steps, seen = np.arange(len(at)), ~np.isnan(rows)
+    before = np.maximum.accumulate(np.where(seen, steps, -1), axis=-1)
+    after = np.minimum.accumulate(np.where(seen, steps, len(at))[..., ::-1], axis=-1)[..., ::-1]
+    padded = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
+    found = [np.take_along_axis(padded, side, -1) for side in (before, after)]
+    found += [at - np.r_[at, -np.inf][before], np.r_[at, np.inf][after] - at]
+    return tuple(np.moveaxis(part, -1, axis) for part in found)
+
+
+def carried(residuals: Array, axis: int, at: Array, memory: float) -> tuple[Array, Array]:
+    """What the neighbours predict of each cell, and the share of its variance that they leave, if
+    one step leaves the correlation ``memory``.
+    """
+    left, right, back, ahead = neighbours(residuals, axis, at)
+    a, b = (min(memory, 0.9999) ** (distance + 1e-3) for distance in (back, ahead))
+    whole = 1 - (a * b) ** 2
+    mean = (a * (1 - b * b) * left + b * (1 - a * a) * right) / whole
+    return mean, (1 - a * a) * (1 - b * b) / whole
+
+
+def memory(residuals: Array, axis: int) -> float:
+    """The correlation between observed neighbours."""
+    rows = np.moveaxis(residuals, axis, 0)
+    both = ~np.isnan(rows[1:] + rows[:-1])
+    first, second = rows[1:][both], rows[:-1][both]
+    return float(2 * first @ second / (first @ first + second @ second + 1e-300))
+
+
+def widest(gaps: Array) -> int:
+    """The longest run in a series."""
+    return int(_runs(gaps, 0)[1].max())

@@ -128,6 +128,16 @@ class Hankel:
         ]
         return parts[0] if len(parts) == 1 else np.vstack(parts)
 
+    def slide_each(self, vectors: Array) -> Array:
+        """Each channel's products with its own row of ``vectors``, as that slides along it."""
+        spread = self._forward(vectors)
+        np.multiply(np.conjugate(spread, out=spread), self._spectrum, out=spread)
+        return self._backward(spread, (self.sizes[0] - vectors.shape[1] + 1,))
+
+    def times_each(self, vectors: Array) -> Array:
+        """`times` for each channel alone."""
+        return self.slide_each(self.slide_each(vectors))
+
     def norms(self, vectors: Array) -> Array:
         """The length of each row of ``vectors @ H``."""
         parts = (self.project(vectors[rows]) for rows in self._batches(vectors))

@@ -1,6 +1,7 @@
 """Filling gaps so that the windows of a series or an image lie in a small subspace."""
 
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,21 @@ def first_guess(values: Array, gaps: Array, axes: Iterable[int]) -> Array:
 def settle(smoother: Smoother, values: Array, gaps: Array, max_iter: int, tol: float) -> Rung:
     """Refill the gaps in place until they stay put (Kondrashov and Ghil 2006).
 
-    A move counts against the data's spread, and against a thousand times their noise: no fill is
-    worth knowing better than that. Returns the model's version of all values.
+    Moves count against the data's spread, or against a large multiple of their noise: no fill is
+    worth knowing to many more digits than that. Returns the model's version of all values.
     """
-    seen, fitted = ~gaps, values
+    seen, fitted, level = ~gaps, values, inf
     spread = values[seen].std() + 1e-9 * np.abs(values).max() + 1e-300
 
     def step(point: Array) -> tuple[Array, float, float]:
-        nonlocal fitted
-        values[gaps] = point
-        fitted, objective = smoother(values)
+        nonlocal fitted, level
+        values[gaps], before = point, level
+        fitted, level = smoother(values)
         noise, found = np.sqrt(np.mean((fitted - values)[seen] ** 2)), fitted[gaps]
-        return found, objective, np.abs(found - point).max() / (spread + 1000 * noise)
+        if not len(found):  # only the model can still move
+            return found, level, abs(before - level) / (abs(level) + 1e-9)
+        moves = np.abs(found - point)
+        return found, level, min(moves.max() / spread, moves.mean() / (2000 * noise + 1e-300))
 
     run = fixed_point(step, values[gaps], np.ones(1), max_iter, tol)
     values[gaps] = run.state[0]
@@ -79,7 +83,20 @@ def ladder(
     for rank in ranks_up_to(top):
         now = operator.like(values)
         precision = (max_iter, tol) if rank == top else (10, 1e-4)
-        yield settle(subspace(now, now.leading(rank, 1e-2)[1]), values, gaps, *precision)
+        fitted, run = settle(subspace(now, now.leading(rank, 1e-2)[1]), values, gaps, *precision)
+        yield corrected(fitted, values, gaps, range(1, gaps.ndim)), run
+
+
+def corrected(fitted: Array, values: Array, unknown: Array, axes: Iterable[int]) -> Array:
+    """Add what the residuals beside a gap say of it, where noise lingers from step to step."""
+    residuals = np.where(unknown, np.nan, values - fitted)
+    sums, weights = np.zeros((2, *values.shape))
+    for axis in axes:
+        if (memory := shapes.memory(residuals, axis)) > 0.1:
+            found, doubt = shapes.carried(residuals, axis, np.arange(values.shape[axis]), memory)
+            sums += found * (weight := (1 - doubt) / (doubt + 1e-9) + 1e-12)
+            weights += weight
+    return fitted + sums / np.where(weights, weights, 1.0)
 
 
 def ranks_up_to(top: int) -> list[int]:
@@ -91,7 +108,8 @@ def best_rung(
 ) -> int:
     """The place in a ladder of the fill that best predicts hidden cells, shaped like the gaps."""
     rng, trials = np.random.default_rng(0), []
-    kinds, pieces = shapes.classify(gaps, shapes.telling_lengths(gaps), {})
+    like = gaps if gaps.any() else np.arange(gaps.size).reshape(gaps.shape) == 0
+    kinds, pieces = shapes.classify(like, shapes.telling_lengths(like), {})
     for _ in range(int(np.clip(3000 // gaps.size, 1, 3))):
         hidden = shapes.look_alikes(kinds, pieces, rng) & seen
         trials += [hidden] * bool(hidden.any())

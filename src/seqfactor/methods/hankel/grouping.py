@@ -47,7 +47,7 @@ def _taper(length: int) -> Array:
 class _Periodogram:
     """The data's power by frequency, in units of the variance of white noise."""
 
-    def __init__(self, values: Array, edges: list[int]) -> None:
+    def __init__(self, values: Array, edges: list[int], seen: float) -> None:
         axes = tuple(range(1, values.ndim))
         runs = np.split(values, edges[1:-1], axis=1)
         centred = np.concatenate([run - run.mean(axes, keepdims=True) for run in runs], axis=1)
@@ -61,7 +61,8 @@ class _Periodogram:
         self.waves, self.radii = waves[ranking], radii[ranking]
         self.power = np.ravel(power)[ranking] / np.sum(taper**2)
         self.floor = np.median(self.power) / np.log(2)
-        self.needed = float(__import__("os").environ.get("F", 1.3)) * (np.log(taper.size) + 4)
+        # A wave goes on through the gaps that it has filled, and the noise does not.
+        self.needed = (np.log(taper.size) + 4) / seen**2
 
     def _ring(self, low: float, high: float) -> slice:
         return slice(*np.searchsorted(self.radii, [low, high]))
@@ -104,14 +105,14 @@ def roots_of(vectors: Array, window: Shape) -> tuple[Array, Array, Array]:
 
 
 def find_parts(
-    operator: Hankel, edges: list[int], singular: Array, vectors: Array
+    operator: Hankel, edges: list[int], singular: Array, vectors: Array, seen: float
 ) -> tuple[Array, dict[str, Part], list[Part]]:
     """The components that are signal; its trend and its rest, if it has them; and its cycles.
 
     A component is signal if it stands above the noise, and is slow or lies at a peak of the
     spectrum. The roots of their shift matrix then part them, even where the SVD has mixed them.
     """
-    window, spectrum = np.array(operator.window), _Periodogram(operator.values, edges)
+    window, spectrum = np.array(operator.window), _Periodogram(operator.values, edges, seen)
     short, long = sorted([operator.shape[0], operator.shape[1] / len(operator.values)])
     noise = long * chdtri(freedom := 3 * long / short, 0.02 / max(short, 1)) / freedom
     waves, squares = _dominant(vectors, operator.window), singular**2

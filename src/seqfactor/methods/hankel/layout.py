@@ -81,3 +81,10 @@ class Layout:
                     first, last = int(own.argmin()), int(own[::-1].argmin())
                 found.append((channel, start + first, stop - last))
         return found
+
+
+def time_first(window: Any, axis: int) -> Any:
+    """A window for each of the user's axes, with the ordered one's moved to the front."""
+    if np.ndim(window) and axis < len(window):
+        return [window[axis], *window[:axis], *window[axis + 1 :]]
+    return window

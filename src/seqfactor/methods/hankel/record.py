@@ -109,7 +109,9 @@ class Record:
         """Fill holes and ends by vectors that are held."""
         if self.holes.any() and len(vectors):
             smoother = filling.subspace(self.operator, vectors, held=True)
-            filling.settle(smoother, self.values, self.holes, max_iter, tol)
+            fitted, _ = filling.settle(smoother, self.values, self.holes, max_iter, tol)
+            fitted = filling.corrected(fitted, self.values, self.holes, range(1, fitted.ndim))
+            self.values[self.holes] = fitted[self.holes]
         if self.ends is not None:
             self.extend(vectors)
 

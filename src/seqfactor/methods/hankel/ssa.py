@@ -27,7 +27,7 @@ from seqfactor.core.sequences import one_or_all
 from seqfactor.core.tensors import numeric
 from seqfactor.methods.hankel.forecasting import Forecaster
 from seqfactor.methods.hankel.grouping import Part, find_parts, members, roots_of
-from seqfactor.methods.hankel.layout import Layout, Window, window_for
+from seqfactor.methods.hankel.layout import Layout, Window, time_first, window_for
 from seqfactor.methods.hankel.record import Record, half_of
 from seqfactor.methods.hankel.spectrum import Spectrum, unit_of
 from seqfactor.numerics.hankel import Hankel
@@ -48,18 +48,18 @@ class SSA(Spectrum):
     Parameters
     ----------
     n_components : int, optional
-        The rank, which also fills gaps and forecasts. By default up to 50 components are found,
-        gaps are filled at the rank that best predicts hidden cells, and the trend and the cycles
-        forecast.
+        The rank. By default up to 50 components are found, and only the trend and the cycles
+        forecast. Gaps are filled at the rank, up to this one, that best predicts hidden cells.
     window : int or tuple, optional
         In steps; by default half of the length. A tuple has a size for each axis, as for an image:
         None is half of that side, and 1 leaves the axis as channels.
     scale : bool, default=False
         Divide each channel by its root mean square, so that a large one does not dominate.
     gaps : {"iterative", "sequential", "simultaneous"}, default="iterative"
-        Refill the gaps from the reconstruction until they settle; or take the vectors of the
-        complete windows, and forecast into each gap or fit each broken window. NaN at the ends
-        of a series only makes it shorter, and is filled by a forecast.
+        Refill the gaps from the reconstruction until they settle, and add what neighbouring
+        residuals predict; or take the vectors of the complete windows, and forecast into each
+        gap or fit each broken window. NaN at the ends of a series
+        only makes it shorter, and is filled by a forecast.
     method : {"recurrent", "vector"}, default="recurrent"
         Forecast one value at a time, or whole windows, which is steadier far ahead.
     direction : {"auto", "column", "row"}, default="auto"
@@ -122,7 +122,9 @@ class SSA(Spectrum):
     def _fit(self, sequences: list[Array], region: Any = None) -> None:
         self._require(sequences, 2, "SSA")
         shape = (min(map(len, sequences)), *sequences[0].shape[1:])
-        self.window_ = window_for(self._moved(self.window), shape, half_of(sequences))
+        self.window_ = window_for(
+            time_first(self.window, self.timelines_[0].axis), shape, half_of(sequences)
+        )
         layout = self._layout()
         values = layout.pack(sequences)
         self.scale_ = np.full((len(values), *(1,) * len(layout.window)), unit := unit_of(values))
@@ -140,7 +142,8 @@ class SSA(Spectrum):
         self.fill_rank_ = None if self.n_components is None else rank
         history, converged = [], True
         if data.holes.any():
-            self.fill_rank_ = self.fill_rank_ or data.best_rank(min(rank, most // 2 + 1))
+            if self.gaps == "iterative" or not self.fill_rank_:
+                self.fill_rank_ = data.best_rank(self.fill_rank_ or min(rank, most // 2 + 1))
             history, converged = data.fill(self.gaps, self.fill_rank_, self.max_iter, self.tol)
         singular, self.components_ = data.operator.leading(rank)
         self.singular_values_ = singular * (1.0 if self.scale else unit)
@@ -150,13 +153,6 @@ class SSA(Spectrum):
         self.ends_ = data.ends
         if data.ends is not None:
             data.extend(self._filling())
-
-    def _moved(self, window: Any) -> Any:
-        """A window for each axis, with the ordered axis first."""
-        axis = self.timelines_[0].axis
-        if np.ndim(window) and axis < len(window):
-            return [window[axis], *window[:axis], *window[axis + 1 :]]
-        return window
 
     def _region(self, region: Any, sequences: list[Array]) -> Array:
         inside, line = numeric(region)[0], self.timelines_[0]
@@ -197,7 +193,8 @@ class SSA(Spectrum):
         layout, line = self._layout(), self.timelines_[0]
         operator = Hankel(self.series_, layout.window, self.valid_)
         singular = np.sqrt(self.explained_variance_ratio_ * operator.sum_squares)
-        signal, others, cycles = find_parts(operator, layout.edges, singular, self.components_)
+        seen = 1.0 if self.gaps_ is None else 1 - float(self.gaps_.mean(where=operator.weights > 0))
+        signal, others, cycles = find_parts(operator, layout.edges, singular, self.components_, seen)
         parts = {name: others[name] for name in ["trend"] if name in others}
         for cycle in cycles:
             periods = self._described(np.array([cycle.root])).filter(like="period").iloc[0]

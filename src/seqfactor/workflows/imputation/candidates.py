@@ -19,6 +19,7 @@ from seqfactor.methods.manybody.solver import Solver
 from seqfactor.methods.manybody.target import Target
 from seqfactor.methods.smooth.trmf import TRMF
 from seqfactor.numerics import kriging, nuclear
+from seqfactor.numerics.gaps import carried, neighbours
 from seqfactor.numerics.products import Array, unfold
 
 _LONGEST_LEARNT = 600  # positions of an axis whose whole covariance is learnt
@@ -110,19 +111,8 @@ class Problem:
         """The gaps filled by the profile, and by what their neighbours add to it."""
         return np.where(self.gaps, self.corrected(self.profile), self.values)
 
-    def _neighbours(self, values: Array, axis: int) -> tuple[Array, ...]:
-        """Each cell's nearest observed value on either side, and the distances to them."""
-        rows, at = np.moveaxis(values, axis, -1), self.layout.positions[axis]
-        steps, seen = np.arange(len(at)), ~np.isnan(rows)
-        before = np.maximum.accumulate(np.where(seen, steps, -1), axis=-1)
-        after = np.minimum.accumulate(np.where(seen, steps, len(at))[..., ::-1], axis=-1)[..., ::-1]
-        padded = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
-        found = [np.take_along_axis(padded, side, -1) for side in (before, after)]
-        found += [at - np.r_[at, -np.inf][before], np.r_[at, np.inf][after] - at]
-        return tuple(np.moveaxis(part, -1, axis) for part in found)
-
     def interpolated(self, axis: int) -> Array:
-        left, right, back, ahead = self._neighbours(self.values, axis)
+        left, right, back, ahead = neighbours(self.values, axis, self.layout.positions[axis])
         near, far = 1 / (back + 1e-9), 1 / (ahead + 1e-9)
         return np.where(
             near + far > 0, (near * left + far * right) / (near + far + 1e-300), self.profile
@@ -131,13 +121,11 @@ class Problem:
     def corrected(self, fitted: Array) -> Array:
         """Add what neighbouring residuals predict, as an autoregression along the best axis."""
         residuals = self.values - fitted
-        memories = {d: min(autocorrelation(residuals, d)[1], 0.9999) for d in self.layout.serial}
+        memories = {d: autocorrelation(residuals, d)[1] for d in self.layout.serial}
         if not memories or max(memories.values()) < 0.05:
             return fitted
         axis = max(memories, key=memories.__getitem__)
-        left, right, back, ahead = self._neighbours(residuals, axis)
-        a, b = memories[axis] ** (back + 1e-3), memories[axis] ** (ahead + 1e-3)
-        return fitted + (a * (1 - b * b) * left + b * (1 - a * a) * right) / (1 - (a * b) ** 2)
+        return fitted + carried(residuals, axis, self.layout.positions[axis], memories[axis])[0]
 
     def is_empty_along(self, axis: int) -> bool:
         return bool(self.gaps.all(axis=others(self.values, axis)).any())

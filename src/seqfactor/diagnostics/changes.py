@@ -1,0 +1,70 @@
+"""`change_points`: which peaks of a change score are real, and exactly where the change lies."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.signal import find_peaks
+from sklearn.base import clone
+
+from seqfactor.core.errors import InputError
+from seqfactor.core.sequences import are_several
+from seqfactor.diagnostics.segments import Segments
+from seqfactor.methods.hankel.sst import SST, mean_score
+
+
+def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
+    """Find where a series changes in level, spread or rhythm.
+
+    The peaks of the `SST` score, and any plain jumps, propose the places. Each moves to where two
+    autoregressions, one before and one after, fit best; it stays if they beat a single one by more than the Bayesian
+    information criterion and the search over places allow. A rhythm that only swells or fades keeps
+    its autoregression, so a peak also stays if the spread steps there. These tests are ours.
+
+    Parameters
+    ----------
+    X : series or table
+        Each series is searched alone.
+    model : SST, optional
+        Unfitted, for another window or ordered axis.
+
+    Returns
+    -------
+    DataFrame
+        A row for each change, labelled by the first row after it: the ``series`` that changes, the
+        ``row``'s position, the highest ``score`` nearby, and the ``evidence`` (twice the log of the
+        likelihood ratio, less the allowance).
+
+    Examples
+    --------
+    >>> import numpy as np, seqfactor as sf
+    >>> x = np.sin(np.r_[np.arange(200) / 3, np.arange(200)])
+    >>> sf.change_points(x).index.tolist()
+    [200]
+    """
+    return scores_and_changes(X, SST() if model is None else model)[1]
+
+
+def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame]:
+    if not isinstance(model, SST) or are_several(X):
+        raise InputError("change_points takes one series or table, and an SST as its model.")
+    model = clone(model).set_params(align="center").fit(X)
+    (sequence,), (line,), _ = model._new_sequences(X)
+    scores, window, found = model._each(sequence), model.window_, []
+    rows = line.rows(np.arange(line.length))
+    ranking, channels = np.argsort(rows), line.channels()
+    for name, x, score in zip(channels, sequence.reshape(len(sequence), -1).T, scores.T):
+        if not (score := np.nan_to_num(score)).any():
+            continue
+        peaks = find_peaks(score, np.quantile(score, 0.4) + 1e-300, distance=window // 2 + 1)[0]
+        segments = Segments(x, window, len(channels))
+        confirmed = segments.confirmed(peaks.tolist())
+        segments.add_steps(confirmed, peaks[np.argsort(-score[peaks])].tolist())
+        for at, evidence in confirmed.items():
+            row = ranking[np.searchsorted(rows[ranking], at)]
+            found.append((at, name, row, score[max(at - window, 0) : at + window].max(), evidence))
+    table = pd.DataFrame(found, columns=["at", "series", "row", "score", "evidence"])
+    table = table.astype({"row": int, "score": float, "evidence": float})
+    table = table.sort_values("at", kind="stable").drop(columns="at")
+    labelled = table.set_axis(line.labels.index(line.axis)[table["row"].to_numpy()])
+    return line.table(mean_score(scores)), labelled
