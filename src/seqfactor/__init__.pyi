@@ -4,6 +4,7 @@ from .core.errors import InputError as InputError
 from .core.errors import SeqfactorWarning as SeqfactorWarning
 from .diagnostics.bootstrap import factor_intervals as factor_intervals
 from .diagnostics.changes import change_points as change_points
+from .diagnostics.gradients.horseshoe import horseshoe as horseshoe
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
 from .methods.hankel.arima import BHTARIMA as BHTARIMA
 from .methods.hankel.completion import HankelTucker as HankelTucker
@@ -65,5 +66,5 @@ from .methods.manybody.coordinates import to_theta as to_theta
 from .methods.manybody.manybody import ManyBody as ManyBody
 from .methods.manybody.mixture import TensorMixture as TensorMixture
 from .methods.manybody.ordering import order_modes as order_modes
-from .report.panels import plot as plot
+from .report.plotting import plot as plot
 from .workflows.analysis import analyze as analyze

@@ -24,6 +24,10 @@ Data = Annotated[
     Argument(metavar="DATA", help="A CSV, TSV, xlsx, npy, npz, mat, h5ad, HDF5 or netCDF file."),
 ]
 Force = Annotated[bool, Option("--force", help="Replace results that already exist.")]
+Table = Annotated[
+    Path | None, Option(metavar="FILE", help="The CSV file to write; standard output if not given.")
+]
+Order = Annotated[str, Option(metavar="NAME", help="The ordered axis, or none.")]
 Seed = Annotated[int, Option(metavar="N", help="The random seed.")]
 
 
@@ -64,13 +68,13 @@ def _analyze(words: list[str], data: Path, out: Path, force: bool, **settings: A
 def analyze(
     data: Data,
     order: Annotated[
-        str, Option(metavar="NAME", help="The ordered axis, a metadata column, or none.")
+        str, Option(metavar="NAME", help="The ordered axis, a metadata column, infer or none.")
     ] = "auto",
     rank: Annotated[
         int | None, Option(metavar="N", help="The number of components; chosen if not given.")
     ] = None,
     model: Annotated[
-        str, Option(metavar="NAME", help="pca, nmf, cp, spatialpca, spatialnmf or manybody.")
+        str, Option(metavar="NAME", help="ssa, pca, nmf, cp, spatialpca, spatialnmf or manybody.")
     ] = "auto",
     interactions: Annotated[
         str | None,
@@ -137,6 +141,7 @@ def demo(
     examples: list[tuple[str, str, dict[str, Any]]] = [
         ("il2", "il2_response_long.csv", {"order": "dose_nM"}),
         ("macro", "macrodata.csv", {"scale": "column", "rank": 5}),
+        ("co2", "co2.csv", {}),
     ]
     for name, file, settings in examples:
         _analyze(["demo"], seqfactor.datasets.FILES / file, out / name, force, **settings)
@@ -165,11 +170,8 @@ def methods(
 @reads_data
 def impute(
     data: Data,
-    out: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The CSV file to write; standard output if not given."),
-    ] = None,
-    order: Annotated[str, Option(metavar="NAME", help="The ordered axis, or none.")] = "auto",
+    out: Table = None,
+    order: Order = "auto",
     details: Annotated[
         Path | None, Option(metavar="FILE", help="A CSV file for each filled cell's interval.")
     ] = None,
@@ -184,6 +186,26 @@ def impute(
 
     result = impute_file(data, out, details, order, level, seed, force, reading)
     print(result, file=sys.stderr if out is None else sys.stdout)
+
+
+@app.command()
+@reads_data
+def changes(
+    data: Data,
+    out: Table = None,
+    order: Order = "auto",
+    window: Annotated[
+        int | None, Option(metavar="N", help="The rows that a pattern spans; chosen if not given.")
+    ] = None,
+    force: Force = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Score each row for change, and find where the series really change."""
+    from seqfactor.workflows.changes import changes_file
+
+    words = changes_file(data, out, order, window, force, reading)
+    print(words, file=sys.stderr if out is None else sys.stdout)
 
 
 @app.command()
@@ -220,10 +242,7 @@ def fit(
 def apply(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file from `fit` or `analyze`.")],
     data: Data,
-    out: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The CSV file to write; standard output if not given."),
-    ] = None,
+    out: Table = None,
     parameters: Annotated[
         list[str] | None,
         Option("-p", "--param", metavar="KEY=FILE", help="A further input, such as coordinates."),

@@ -12,14 +12,10 @@ import numpy as np
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels
 from seqfactor.core.tensors import describe_cells
+from seqfactor.numerics.gaps import mean_over
 from seqfactor.numerics.products import Array
 
 Step = tuple[str, int | None, Any]
-
-
-def _mean(values: Array, axes: Any) -> Array:
-    counts = np.sum(~np.isnan(values), axis=axes, keepdims=True)
-    return np.nansum(values, axis=axes, keepdims=True) / counts.clip(1)
 
 
 def _pseudocount(values: Array) -> float:
@@ -51,13 +47,13 @@ def prepare(
                 )
             values, keep = np.log(values + constant), True
         elif name == "center":
-            constant = _mean(values, axis) if constant is None else constant
+            constant = mean_over(values, axis) if constant is None else constant
             values, keep = values - constant, axis == sample_axis
         else:
             if constant is None:
                 others = tuple(other for other in range(values.ndim) if other != axis)
-                spread = np.sqrt(_mean((values - _mean(values, others)) ** 2, others))
-                size = np.sqrt(_mean(values**2, others))
+                spread = np.sqrt(mean_over((values - mean_over(values, others)) ** 2, others))
+                size = np.sqrt(mean_over(values**2, others))
                 constant = np.where(spread > 1e-12 * size, spread, np.where(size > 0, size, 1.0))
             values, keep = values / constant, axis != sample_axis
         learnt.append((name, axis, constant if keep else None))

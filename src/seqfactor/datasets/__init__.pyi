@@ -2,6 +2,8 @@ from .examples import FILES as FILES
 from .examples import load_co2 as load_co2
 from .examples import load_il2 as load_il2
 from .examples import load_macro as load_macro
+from .gradients import GRADIENT_KINDS as GRADIENT_KINDS
+from .gradients import gradient as gradient
 from .series import NULL_KINDS as NULL_KINDS
 from .series import autoregressive_noise as autoregressive_noise
 from .series import banded_counts as banded_counts

@@ -45,7 +45,7 @@ def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
     return scores_and_changes(X, SST() if model is None else model)[1]
 
 
-def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame]:
+def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame, int]:
     if not isinstance(model, SST) or are_several(X):
         raise InputError("change_points takes one series or table, and an SST as its model.")
     model = clone(model).set_params(align="center").fit(X)
@@ -67,4 +67,4 @@ def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame]:
     table = table.astype({"row": int, "score": float, "evidence": float})
     table = table.sort_values("at", kind="stable").drop(columns="at")
     labelled = table.set_axis(line.labels.index(line.axis)[table["row"].to_numpy()])
-    return line.table(mean_score(scores)), labelled
+    return line.table(mean_score(scores)), labelled, window

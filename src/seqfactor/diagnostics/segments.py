@@ -31,6 +31,7 @@ class Segments:
         self.window, self.price, self.search = window, np.log(len(x)), np.log(len(x) * n_series)
         self.held = pd.Series(x).interpolate(limit_direction="both").to_numpy()
         self.lags = self._lags()
+        self.periodic = bool((np.diff(self.lags) != 1).any())
         self.seen = ~np.isnan(x) & (np.arange(len(x)) >= self.lags.max())
         # Counts and rounded values are not known better than their step.
         steps = np.diff(np.unique(x[~np.isnan(x)]))
@@ -104,7 +105,7 @@ class Segments:
 
     def confirmed(self, places: list[int]) -> dict[int, float]:
         """The changes and their evidence. Plain jumps of level are tried too, and go first."""
-        if (np.diff(self.lags) != 1).any():  # the jumps of a series that comes round are its shape
+        if self.periodic:  # the jumps of a series that comes round are its shape
             return self._pruned(places)
         medians = pd.Series(self.held).rolling(7).median().to_numpy()
         means = pd.Series(self.held).diff(3).rolling(3).mean().to_numpy()
@@ -135,7 +136,7 @@ class Segments:
                 cuts = [*around(k), around(k + 1)[2]]
                 middles = np.linspace(*cuts[1:3], 8).astype(int)
                 one = min(self._criterion([cuts[0], at, cuts[3]]) for at in middles)
-                if one < self._criterion(cuts) + 2 * self.search:
+                if self.periodic or one < self._criterion(cuts) + 2 * self.search:
                     gains[k + (gains[k + 1] < gains[k])] = min(*gains[k : k + 2], -1.0)
             beside = np.r_[np.inf, gains, np.inf]
             weakest = (gains < 0) & (gains <= beside[:-2]) & (gains <= beside[2:])

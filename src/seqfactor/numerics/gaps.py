@@ -1,6 +1,7 @@
 """The kinds of gap in data, cells to hide that are shaped like them, and their neighbours."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from seqfactor.numerics.products import Array
 SCATTERED, RUNS, ENDS, SLICES = range(4)  # a wholly missing slice is of the kind SLICES + its axis
 _LONG = 8  # cells in a row
 _SHARE = 0.12  # of the observed cells are hidden at once
+
+
+def mean_over(values: Array, axes: Any, default: Any = 0.0) -> Array:
+    counts = np.sum(~np.isnan(values), axis=axes, keepdims=True)
+    return np.where(
+        counts > 0, np.nansum(values, axis=axes, keepdims=True) / counts.clip(1), default
+    )
 
 
 def _runs(gaps: Array, axis: int) -> tuple[Array, Array]:

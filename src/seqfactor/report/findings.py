@@ -42,12 +42,54 @@ def _subject(chosen: Any, one: str, many: str) -> str:
 
 
 def findings(result: "Result") -> list[str]:
+    if result.parts is not None:
+        return [_parts(result), *_verdicts(result), *_shaky(result, "with the window")]
     whole = "the data's sum of squares" if result.model.identifiable else "the data's variance"
     subject = counted(result.rank, "component explains", "components explain")
     opening = f"{subject} {percent(result.explained)} of {whole}."
     if min(result.data.shape) == 1:
         opening = "The data are one series, which was tested as it is."
-    return [opening, *_verdicts(result), *_fit_cautions(result), *_data_cautions(result)]
+    return [
+        *_gradient(result),
+        opening,
+        *_verdicts(result),
+        *_fit_cautions(result),
+        *_data_cautions(result),
+    ]
+
+
+def _parts(result: "Result") -> str:
+    table = result.components
+    if len(table) == 1:
+        return "The data are one series, which was tested as it is."
+    words = [
+        f"{name.replace('cycle', 'a cycle of') if 'cycle' in name else 'the ' + name} "
+        f"(component {k}, {percent(share)})"
+        for k, (name, share) in enumerate(zip(table["name"], table["share"]), 1)
+    ]
+    return f"The series's variance splits into {_and(words)}."
+
+
+def _gradient(result: "Result") -> Iterator[str]:
+    if (found := result.gradient) is None:
+        return
+    yield found.reason
+    if found.shape == "arch":
+        yield "An ordination bends this gradient into an arch, which is no second pattern."
+    if found.ordered:
+        axis, name = result.data.dims[0], result.order and result.order.name
+        known = result.data[axis].to_dataframe("_").drop(columns="_").select_dtypes("number")
+        known = known.loc[:, (known.count() >= 0.8 * len(known)) & (known.nunique() > 2)]
+        alike = known.corr("spearman")[name].drop(name).abs()
+        if alike.max() > max(0.5, 4 / len(known) ** 0.5):
+            yield f"The inferred order follows {alike.idxmax()} (rank correlation {alike.max():.2f})."
+
+
+def _shaky(result: "Result", when: str) -> Iterator[str]:
+    if (shaky := result.components["stability"] < STABLE).any():
+        yield f"{_subject(shaky, 'changes', 'change')} {when}: read with care."
+    elif result.rank > 1:
+        yield "Every component is stable: it comes back when the fit is repeated."
 
 
 def _verdicts(result: "Result") -> Iterator[str]:
@@ -84,11 +126,8 @@ def _verdicts(result: "Result") -> Iterator[str]:
 
 def _fit_cautions(result: "Result") -> Iterator[str]:
     model = result.model
-    if (shaky := result.components["stability"] < STABLE).any():
-        when = "from start to start" if model.identifiable else "when half of the data are left out"
-        yield f"{_subject(shaky, 'changes', 'change')} {when}: read with care."
-    elif result.rank > 1:
-        yield "Every component is stable: it comes back when the fit is repeated."
+    when = "from start to start" if model.identifiable else "when half of the data are left out"
+    yield from _shaky(result, when)
     if is_redundant(model.weights_, [factor.T for factor in model.factors_]):
         yield "At least one component is redundant: the data hold fewer. Lower the rank."
     elif result.data.ndim > 2 and model.degeneracy_ < -0.85:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from seqfactor.core.errors import percent
 from seqfactor.core.ordering import coordinates, quantity
 from seqfactor.diagnostics.stability import STABLE
-from seqfactor.report import diagram, evidence, panels
+from seqfactor.report import diagram, evidence, gradient, panels, series
 from seqfactor.report.findings import label_text, p_text
 from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
@@ -51,7 +51,11 @@ def _component(result: Result, k: int) -> dict[str, Any]:
     if result.oscillations is not None and not np.isnan(row["period"]):
         low, high = (quantity(row[end], "") for end in ("period_low", "period_high"))
         row["period_text"] = f"{quantity(row['period'], result.oscillations.unit)}; {low} to {high}"
-    if k < _MOST_DRAWN:
+    if result.parts is not None:
+        figure = Figure(figsize=(evidence.WIDTH, 2.0), layout="constrained")
+        series.draw_part(figure, result, k)
+        row |= {"figure": _svg(figure), "highlights": []}
+    elif k < _MOST_DRAWN:
         count = panels.count_panels(result.model)
         columns = count if count <= 4 else 3
         rows = -(-count // columns)
@@ -85,7 +89,15 @@ def render(result: Result) -> str:
             and tested.spectrum is not None
             and _svg(evidence.spectrum_figure(tested)),
             ranks=result.rank_table is not None and _svg(evidence.rank_figure(result)),
-            residuals=result.model.error_ > 1e-9 and _svg(evidence.residual_figure(result)),
+            arch=result.gradient
+            and _svg(
+                gradient.draw_gradient(
+                    Figure(figsize=(evidence.WIDTH, 3.1), layout="constrained"), result.gradient
+                )
+            ),
+            residuals=result.parts is None
+            and result.model.error_ > 1e-9
+            and _svg(evidence.residual_figure(result)),
             stable=STABLE,
         )
 

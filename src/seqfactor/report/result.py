@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from seqfactor.core.ordering import coordinates
+from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.diagnostics.oscillation.table import Oscillations
 from seqfactor.numerics.products import Array
 from seqfactor.report.findings import findings
@@ -21,6 +22,11 @@ class Order:
     name: Any
     positions: pd.Index
     empty: Any = False  # the steps at which nothing is observed
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the order is only that in which the labels stand."""
+        return isinstance(self.positions, pd.RangeIndex) and self.positions.name is None
 
     @property
     def coordinates(self) -> Array:
@@ -45,6 +51,8 @@ class Result:
     places: pd.DataFrame | None  # the coordinates of one axis, which names the index
     intervals: dict[Any, pd.DataFrame] | None
     choices: dict[str, str]
+    gradient: Horseshoe | None = None  # if the order was to be inferred
+    parts: pd.DataFrame | None = None  # of one series: its trend, its cycles and the rest
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -60,8 +68,20 @@ class Result:
 
     @property
     def explained(self) -> float:
-        """The share explained: of the variance for PCA, else of the sum of squares."""
+        """The share explained: of the variance for PCA and SSA, else of the sum of squares."""
+        if self.parts is not None:
+            return float(self.components["share"][self.parts.columns != "rest"].sum())
         return float(self.components["share"].sum())
+
+    @property
+    def factors(self) -> dict[Any, pd.DataFrame]:
+        """For each axis, a unit column per component."""
+        if self.parts is None:
+            return self.model.factor_tables()
+        names, variable = self.components.index, self.data.dims[1]
+        courses = self.parts / self.components["weight"].replace(0, 1).to_numpy()
+        alone = pd.DataFrame(1.0, self.data[variable].to_index(), names)
+        return {self.data.dims[0]: courses.set_axis(names, axis=1), variable: alone}
 
     @property
     def findings(self) -> list[str]:
@@ -82,6 +102,7 @@ class Result:
             "explained": self.explained,
             "components": table.to_dict("records"),
             "period_unit": None if self.oscillations is None else self.oscillations.unit,
+            "gradient": None if self.gradient is None else self.gradient.shape,
             "findings": self.findings,
             "choices": self.choices,
             "command": self.command,

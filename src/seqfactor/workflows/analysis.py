@@ -29,6 +29,8 @@ from seqfactor.report.result import Order
 from seqfactor.workflows import choices as choose
 from seqfactor.workflows import modelling
 from seqfactor.workflows.fitting import choose_and_fit, fit_in_space
+from seqfactor.workflows.gradients import infer_order
+from seqfactor.workflows.series import analyze_series
 from seqfactor.workflows.metadata import attributes, join, most_telling
 from seqfactor.workflows.output import Analysis, check_output
 from seqfactor.workflows.places import locate
@@ -62,13 +64,14 @@ def analyze(
     ----------
     X : path, series, table or tensor
         A path is given to `read`, with any further keywords.
-    order : "auto", axis, metadata column or None, default="auto"
+    order : "auto", "infer", axis, metadata column or None, default="auto"
         The ordered axis. "auto" takes an axis of dates or times, else the numeric axis whose
-        neighbours are most alike, else none.
+        neighbours are most alike, else none. "infer" orders the samples by `horseshoe`.
     rank : int, optional
         The number of components. By default `select_rank` chooses it.
-    model : {"auto", "pca", "nmf", "cp", "spatialpca", "spatialnmf", "manybody"}, default="auto"
-        "auto" is PCA or NMF for a table and CP for a tensor, non-negative when the data are.
+    model : {"auto", "ssa", "pca", "nmf", "cp", "spatialpca", "spatialnmf", "manybody"}
+        "auto" is SSA for one series, PCA or NMF for a table and CP for a tensor, non-negative when
+        the data are.
         "manybody" finds interactions between axes in place of components, and also takes rows.
     interactions : optional
         For "manybody", as `ManyBody` takes them. By default, those that the data support.
@@ -105,8 +108,8 @@ def analyze(
     --------
     >>> import seqfactor as sf
     >>> result = sf.analyze(sf.datasets.load_co2())
-    >>> result.components.verdict.tolist(), round(result.components.period.iloc[0])
-    (['oscillation'], 365)
+    >>> result.components.name.tolist()[:2], result.components.verdict.tolist()[:2]
+    (['trend', 'cycle 365 days'], ['aperiodic', 'oscillation'])
     """
     settings: dict[str, Any] = {
         "order": order,
@@ -131,10 +134,7 @@ def analyze(
     rng = generator(random_state)
     title = Path(X).name if isinstance(X, str | PathLike) else None
     if kind == "manybody":
-        result = _interactions(X, settings, reading, rng, title, command)
-        if out is not None:
-            result.write(out, force)
-        return result
+        return _written(_interactions(X, settings, reading, rng, title, command), out, force)
     if interactions is not None:
         raise InputError("--interactions is an option of --model manybody.")
     data = _labelled(read(X, **reading) if isinstance(X, str | PathLike) else X)
@@ -152,7 +152,12 @@ def analyze(
             f"There is no metadata column {color!r}, only {listing(attributes(data), 15)}. "
             + choices.get("Metadata", "")
         )
-    data, ordered, choices["Ordered axis"] = choose.choose_order(data, order, spelling)
+    gradient = None
+    if order == "infer" and order not in (*data.dims, *attributes(data)):
+        asked = choose.choose_steps(strip(data)[1], 0, log, clr, center, scale)
+        data, ordered, gradient, choices["Ordered axis"] = infer_order(data, asked, rng)
+    else:
+        data, ordered, choices["Ordered axis"] = choose.choose_order(data, order, spelling)
 
     raw, labels = strip(data)
     axis = None if ordered is None else ordered.axis
@@ -174,6 +179,23 @@ def analyze(
     _refuse_constant(values, samples)
     prepared = labels.attach(values)
     loss, why = modelling.choose_loss(values, loss, kind)
+    known: dict[str, Any] = {
+        "title": title or str(data.name or "Data"),
+        "command": command,
+        "data": data,
+    }
+    known |= {"prepared": prepared, "order": ordered, "choices": choices, "gradient": gradient}
+    alone = values.shape[1:] == (1,) and ordered is not None and not smooth and places is None
+    if kind == "ssa" and not alone:
+        raise InputError(
+            "--model ssa takes one ordered series, unsmoothed. For several, use `seqfactor fit SSA`."
+        )
+    if (
+        alone
+        and kind in ("auto", "ssa")
+        and (result := analyze_series(known, rank, steps, restore, kind == "ssa"))
+    ):
+        return _written(result, out, force)
     estimator, choices["Model"] = modelling.choose_model(
         values, kind, loss, order=axis, sample_axis=samples
     )
@@ -223,13 +245,9 @@ def analyze(
         choices["Colour"] = f"{colours.name}, {why}."
 
     result = Analysis(
-        title=title or str(data.name or "Data"),
-        command=command,
-        data=data,
-        prepared=prepared,
+        **known,
         residuals=labels.attach(values - fitted),
         completed=completed,
-        order=ordered,
         model=fit.model,
         components=fit.components(),
         oscillations=fit.oscillations,
@@ -237,8 +255,11 @@ def analyze(
         colours=colours,
         places=places,
         intervals=intervals,
-        choices=choices,
     )
+    return _written(result, out, force)
+
+
+def _written(result: Any, out: str | PathLike[str] | None, force: bool) -> Any:
     if out is not None:
         result.write(out, force)
     return result

@@ -27,7 +27,7 @@ def choose_order(
         if order is None or order == "none":
             return data, None, "None, as asked. Components are not tested for oscillation."
         if order in known:
-            return _order_by_attribute(data, known[order], options)
+            return order_by_attribute(data, known[order], options)
         if isinstance(order, str) and order != "auto":
             folded = {str(name).casefold(): name for name in labels.names}
             order = int(order) if order.isdigit() else folded.get(order.casefold(), order)
@@ -41,6 +41,9 @@ def choose_order(
         if order == "auto"
         else (labels.axis(order, "order"), "as asked")
     )
+    if axis is None and values.shape[1:] == (1,) and labels.index(0).dtype.kind in "iuf":
+        if not _only_names(str(labels.names[0])):
+            axis, reason = 0, "because the data are one series"
     if axis is None:
         return (
             data,
@@ -68,7 +71,7 @@ def _order(data: xr.DataArray, axis: int, name: Any, positions: pd.Index) -> Ord
     return Order(axis, name, positions, unfold(np.isnan(data.values), axis).all(axis=1))
 
 
-def _order_by_attribute(
+def order_by_attribute(
     data: xr.DataArray, attribute: pd.Series, options: Options
 ) -> tuple[xr.DataArray, Order, str]:
     name, present = attribute.index.name, np.flatnonzero(attribute.notna())

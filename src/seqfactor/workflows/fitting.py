@@ -68,19 +68,15 @@ def fit_in_space(
 
 
 def _tested(model: Any, stability: Array, data: xr.DataArray, order: Order | None) -> Fit:
-    if order is None:
-        return Fit(model, stability, None)
+    return Fit(model, stability, order and tested((model.weights_, model.factors_), data, order))
+
+
+def tested(components: Any, data: xr.DataArray, order: Order) -> Oscillations:
     # The test sees the positions that order the axis, which need not be its labels.
     labels = Labels.bare(data.shape).along(order.axis, len(order.positions), order.positions)
     names = tuple(order.name if axis == order.axis else f"_{axis}" for axis in range(data.ndim))
     placed = replace(labels, names=names).to_xarray(data.values)
-    if isinstance(order.positions, pd.RangeIndex) and order.positions.name is None:
-        placed = data.values
-    return Fit(
-        model,
-        stability,
-        examine(placed, 1, order.axis, 0.05, (model.weights_, model.factors_), 0),
-    )
+    return examine(data.values if order.is_listed else placed, 1, order.axis, 0.05, components, 0)
 
 
 def choose_and_fit(

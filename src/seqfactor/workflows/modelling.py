@@ -29,7 +29,7 @@ _LOSSES = {
 def model_name(model: Any) -> str:
     name, known = (
         str(model).lower().replace("-", "").replace("_", ""),
-        ["auto", "pca", "nmf", "cp", *SPATIAL, "manybody"],
+        ["auto", "pca", "nmf", "cp", "ssa", *SPATIAL, "manybody"],
     )
     if name not in known:
         raise InputError(
@@ -71,7 +71,7 @@ def choose_model(values: Array, kind: str, loss: str, **axes: Any) -> tuple[Any,
         return CP(
             nonnegative=True, loss=loss, **axes
         ), f"Non-negative CP, because {why} and {signs}."
-    if kind != "auto":
+    if kind not in ("auto", "ssa"):
         name = kind.replace("spatial", "Spatial").replace("pca", "PCA").replace("nmf", "NMF")
         return NMF(loss=loss, **axes) if "nmf" in kind else PCA(**axes), f"{name}, as asked."
     if min(values.shape) == 1:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from sklearn.base import is_classifier
 
+from seqfactor.core.errors import InputError
 from seqfactor.io.categorical import COUNT, read_categorical
 from seqfactor.io.reading import read
 
@@ -37,8 +38,13 @@ def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, 
     """Fit the model, and describe the fit."""
     if not _is_distribution(model):
         model.fit(read(path, **reading), **inputs)
-        error = f", relative error {model.error_:.4g}" if hasattr(model, "error_") else ""
-        return f"Rank {getattr(model, 'ranks_', model.n_components_)}{error}"
+        if (
+            rank := getattr(model, "ranks_", None) or getattr(model, "n_components_", None)
+        ) is None:
+            return type(model).__name__
+        return f"Rank {rank}" + (
+            f", relative error {model.error_:.4g}" if hasattr(model, "error_") else ""
+        )
     data = (
         _rows(path, reading)
         if is_classifier(model)
@@ -54,6 +60,8 @@ def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, 
 def scoring_method(model: Any) -> Any:
     """The method for new data, whose signature names any further inputs."""
     names = ("transform", "predict", "score_samples")
+    if not any(hasattr(model, name) for name in names):
+        raise InputError(f"{type(model).__name__} takes no new data. Load it and call forecast.")
     return next(getattr(model, name) for name in names if hasattr(model, name))
 
 

@@ -18,6 +18,7 @@ from seqfactor.report.result import Result
 from seqfactor.workflows.modelling import model_name
 
 OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "intervals.csv", "factors")
+_PARTS, _ORDER = "series_parts.csv", "inferred_order.csv"  # only some analyses have these
 _FACTOR = "manybody_factor"
 
 
@@ -29,10 +30,14 @@ class Analysis(Result):
         """Write the report, summary, model, factors and filled data. Returns the report's path."""
         from seqfactor.report.page import render  # Matplotlib is slow to import
 
-        check_free(Path(out), OUTPUTS, force)
-        factors = self.model.factor_tables()
-        more = {"intervals.csv": _long(factors, self.intervals)} if self.intervals else {}
-        return _write(self, Path(out), OUTPUTS, render(self), factors, more)
+        factors, more = self.factors, {}
+        if self.parts is not None:
+            more[_PARTS] = self.parts
+        if self.gradient is not None and self.gradient.ordered:
+            more[_ORDER] = self.gradient.position.sort_values().to_frame()
+        check_free(Path(out), names := (*OUTPUTS, *more), force)
+        more |= {"intervals.csv": _long(factors, self.intervals)} if self.intervals else {}
+        return _write(self, Path(out), names, render(self), factors, more)
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,5 +115,7 @@ def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any], m
     """Refuse a folder that may not be written, or whose outputs would replace an input."""
     check_free(Path(out), names := outputs(model), force)
     for source in (Path(item).resolve() for item in inputs if isinstance(item, str | PathLike)):
-        if any(source.is_relative_to((Path(out) / name).resolve()) for name in names):
+        if any(
+            source.is_relative_to((Path(out) / name).resolve()) for name in (*names, _PARTS, _ORDER)
+        ):
             raise InputError(f"The results would replace the input {source}. Choose another --out.")

@@ -19,7 +19,7 @@ from seqfactor.diagnostics.scores import component_shares
 from seqfactor.numerics.components import normalise
 from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.products import Array, unfold
-from seqfactor.numerics.svd import truncated_svd
+from seqfactor.numerics.svd import leading_rows, truncated_svd
 
 FEWEST_POINTS = 12
 _COLUMNS = ["verdict", "p_value", "period", "period_low", "period_high", "share", "reason"]
@@ -64,7 +64,7 @@ def oscillation_test(
         Its labels give the periods' unit: days for dates, steps without labels.
     alpha : float, default=0.05
         Bounds the chance of any false "oscillation" in the whole table.
-    model : fitted factor model, optional
+    model : fitted factor model or `SSA`, optional
         Judge this model's components, not those of PCA.
     random_state : int, Generator or None, default=None
         Starts the SVD of a very large table. The test itself draws nothing at random.
@@ -106,7 +106,11 @@ def examine(
     if order is None:
         raise InputError("The oscillation test needs an ordered axis. Name it with order=.")
     if order == "auto" and order not in labels.names:
-        order = getattr(model, "order_", None) or 0
+        order = (
+            model.timelines_[0].axis
+            if hasattr(model, "timelines_")
+            else getattr(model, "order_", None) or 0
+        )
         if hasattr(model, "labels_") and set(model.labels_.names) == set(labels.names):
             order = labels.names.index(model.labels_.names[order])
     axis = labels.axis(order, "order")
@@ -130,6 +134,12 @@ def examine(
 
     if model is None:
         courses, weights, shares = _principal(rows, n_components, rng)
+    elif hasattr(model, "w_correlation"):
+        courses, shares = _series_courses(model, X, len(observed), largest)
+        courses, weights = (
+            merge_ties(place.values[observed], courses[observed])[1],
+            np.ones(len(shares)),
+        )
     else:
         weights, factors = factors_like(model, labels)
         if (factor := factors[axis]) is None:
@@ -183,6 +193,18 @@ def _principal(rows: Array, count: int, rng: np.random.Generator) -> tuple[Array
     left, weights, _ = truncated_svd(data, min(count, *rows.shape), rng)
     kept = weights > 1e-9 * weights[0]
     return left[kept].T, weights[kept], weights[kept] ** 2 / data.sum_squares
+
+
+def _series_courses(model: Any, X: Any, length: int, unit: float) -> tuple[Array, Array]:
+    """For each component of an SSA, the main course of its channels and its share of the variance."""
+    series = np.nan_to_num(np.asarray(model.transform(X), float) / unit)
+    series = series.reshape(length, -1, model.n_components_).transpose(2, 0, 1)
+    series = series - series.mean(axis=1, keepdims=True)
+    courses = [own @ leading_rows(own.T, 1)[0] for own in series]
+    values = np.moveaxis(numeric(X)[0] / unit, model.timelines_[0].axis, 0)
+    return np.column_stack(courses), series.var(axis=1).sum(axis=1) / np.nanvar(
+        values, axis=0
+    ).sum()
 
 
 def _carriers(shares: Array) -> list[int]:

@@ -30,7 +30,7 @@ from seqfactor.methods.hankel.spectrum import unit_of
 from seqfactor.methods.lowrank.multilinear import capped, listed_ranks
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.folds import Folded, Ranks, Ring
-from seqfactor.numerics.gaps import memory, widest
+from seqfactor.numerics.gaps import mean_over, memory, widest
 from seqfactor.numerics.hankel import Shape
 from seqfactor.numerics.products import Array, unfold
 
@@ -116,7 +116,7 @@ class HankelTucker(TransformerMixin, SequenceModel):
     def _fit(self, sequences: list[Array]) -> None:
         self.unit_ = unit = unit_of(given := self._one(sequences))
         values, gaps, line = given / unit, np.isnan(given), self.timelines_[0]
-        self.window_ = usual_window(values, line.axis == 0 and self.order is None)
+        self.window_ = usual_window(values, ordered_axes(values) + [0] * (self.order is not None))
         if self.window is not None:
             self.window_ = window_for(
                 time_first(self.window, line.axis), values.shape, self.window_
@@ -195,24 +195,25 @@ class HankelTucker(TransformerMixin, SequenceModel):
     complete = transform
 
 
-def usual_window(values: Array, unordered: bool = False) -> Shape:
-    """Along each axis with an order, a quarter of the length up to 32, or twice the widest gap."""
-    gaps, sizes = np.isnan(values), []
-    for axis, length in enumerate(values.shape):
-        empty = unfold(gaps, axis).all(axis=1)
-        alike = length >= 8 and abs(
-            memory(values - mean_of(values, axis), axis)
-        ) > 0.2 + 3 / np.sqrt(values.size)
-        ordered = (axis == 0 and not unordered) or empty.any() or alike
-        most = 32 if length < 4 * values.size // length else length // 4
-        size = min(max(min(length // 4, most, 256), 2 * widest(empty) + 2), (length + 1) // 2)
-        sizes.append(size if ordered and length >= 4 else 1)
+def ordered_axes(values: Array) -> list[int]:
+    """The axes that have empty slices, or whose neighbours are alike."""
+    gaps, least = np.isnan(values), 0.2 + 3 / np.sqrt(values.size)
+    return [
+        axis
+        for axis, length in enumerate(values.shape)
+        if unfold(gaps, axis).all(axis=1).any()
+        or (length >= 8 and abs(memory(values - mean_over(values, axis), axis)) > least)
+    ]
+
+
+def usual_window(values: Array, axes: list[int]) -> Shape:
+    """A quarter of the length, but short in an image, and twice the widest gap if it can be."""
+    sizes = [1] * values.ndim
+    for axis in (axis for axis in axes if values.shape[axis] >= 4):
+        length, empty = values.shape[axis], unfold(np.isnan(values), axis).all(axis=1)
+        usual = min(length // 4, 32 if length**2 < 4 * values.size else 256)
+        sizes[axis] = min(max(usual, 2 * widest(empty) + 2), (length + 1) // 2)
     return tuple(sizes)
-
-
-def mean_of(values: Array, axis: int) -> Array:
-    counts = np.sum(~np.isnan(values), axis, keepdims=True)
-    return np.nansum(values, axis, keepdims=True) / counts.clip(1)
 
 
 def possible(ranks: list[int]) -> list[int]:
@@ -251,7 +252,7 @@ def refilled(
 
 
 def increments(
-    values: Array, gaps: Array, folded: Folded
+    values: Array, gaps: Array, folded: Folded, sweeps: int = 25
 ) -> Iterator[tuple[list[int], Array, Run]]:
     """Fits of rising ranks. The modes that leave out at least a quarter of the most grow by half."""
     values = first_fill(values, gaps, tuple(fold.window for fold in folded.folds))
@@ -259,7 +260,7 @@ def increments(
     most = np.array([min(size, 64) if size > 400 else size for size in modes])
     while True:
         lost = folded.start(values, free := whole_as_none(ranks, folded.modes))
-        fitted, run = refilled(folded, free, values, gaps, 25, 3e-6)
+        fitted, run = refilled(folded, free, values, gaps, sweeps, 3e-6)
         yield ranks, fitted, run
         if run.history[-1] < 1e-8 * values.var() / np.mean(values**2):
             return

@@ -194,7 +194,9 @@ class SSA(Spectrum):
         operator = Hankel(self.series_, layout.window, self.valid_)
         singular = np.sqrt(self.explained_variance_ratio_ * operator.sum_squares)
         seen = 1.0 if self.gaps_ is None else 1 - float(self.gaps_.mean(where=operator.weights > 0))
-        signal, others, cycles = find_parts(operator, layout.edges, singular, self.components_, seen)
+        signal, others, cycles = find_parts(
+            operator, layout.edges, singular, self.components_, seen
+        )
         parts = {name: others[name] for name in ["trend"] if name in others}
         for cycle in cycles:
             periods = self._described(np.array([cycle.root])).filter(like="period").iloc[0]

@@ -12,6 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
+from seqfactor.methods.hankel.completion import increments, usual_window
+from seqfactor.methods.hankel.filling import ladder
+from seqfactor.numerics.folds import Folded
+from seqfactor.numerics.hankel import Hankel
 from seqfactor.methods.lowrank.cp import CP
 from seqfactor.methods.lowrank.penalties import Smooth
 from seqfactor.methods.manybody.interactions import Interactions
@@ -19,17 +23,10 @@ from seqfactor.methods.manybody.solver import Solver
 from seqfactor.methods.manybody.target import Target
 from seqfactor.methods.smooth.trmf import TRMF
 from seqfactor.numerics import kriging, nuclear
-from seqfactor.numerics.gaps import carried, neighbours
+from seqfactor.numerics.gaps import carried, mean_over, neighbours
 from seqfactor.numerics.products import Array, unfold
 
 _LONGEST_LEARNT = 600  # positions of an axis whose whole covariance is learnt
-
-
-def mean_over(values: Array, axes: Any, default: Any = 0.0) -> Array:
-    counts = np.sum(~np.isnan(values), axis=axes, keepdims=True)
-    return np.where(
-        counts > 0, np.nansum(values, axis=axes, keepdims=True) / counts.clip(1), default
-    )
 
 
 def others(values: Array, axis: int) -> tuple[int, ...]:
@@ -215,6 +212,25 @@ def _many_body(problem: Problem, folded: int | None) -> Iterator[Array]:
         yield problem.corrected(fitted)
 
 
+def _ssa(problem: Problem, axis: int, top: int) -> Iterator[Array]:
+    """The fibres along an axis, as the channels of one SSA."""
+    values = np.moveaxis(
+        problem.start - (level := problem.start.mean(axis, keepdims=True)), axis, -1
+    )
+    length, gaps = values.shape[-1], np.moveaxis(problem.gaps, axis, -1)
+    window = min(length // 3, max(10 * (problem.layout.seasons[axis] or 0), 500))
+    operator = Hankel(np.ascontiguousarray(values.reshape(-1, length)), (window,))
+    rungs = ladder(operator, gaps.reshape(-1, length), min(top, window // 2), 10, 1e-4)
+    for fitted, _ in rungs:
+        yield np.moveaxis(fitted.reshape(values.shape), -1, axis) + level
+
+
+def _hankel_tucker(problem: Problem, window: tuple[int, ...]) -> Iterator[Array]:
+    folded = Folded(problem.values.shape, window, exact=False)
+    rungs = increments(problem.values - problem.centre, problem.gaps, folded, 10)
+    return (problem.centre + fitted for _, fitted, _ in islice(rungs, 1, None))
+
+
 def _interpolated(problem: Problem, axis: int) -> Iterator[Array]:
     yield problem.interpolated(axis)
 
@@ -242,6 +258,11 @@ def candidates(problem: Problem, names: tuple[Any, ...]) -> Iterator[tuple[str, 
     # Between regular samples a wave and its alias look alike, and no hidden cell can tell them.
     if any(_is_lattice(problem.gaps, axis) for axis in serial):
         return
+    if serial and shape[serial[0]] >= 24 and (top := min(27, 600_000 // size)) >= 5:
+        yield "SSA", partial(_ssa, axis=serial[0], top=top)
+    if len(shape) > 1 and size <= 250_000 and any(map(problem.is_empty_along, serial)):
+        window = usual_window(problem.values, serial)
+        yield "Hankel Tucker", partial(_hankel_tucker, window=window)
     if len(shape) > 1:
         if sum(min(n, size // n) for n in shape) < 3 * _LONGEST_LEARNT:
             yield "nuclear norm, half truncated", partial(_nuclear, share=1 / 2)

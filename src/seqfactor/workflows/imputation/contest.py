@@ -14,6 +14,7 @@ from scipy.optimize import nnls
 from seqfactor.core.errors import InputError, SeqfactorWarning
 from seqfactor.core.progress import Progress
 from seqfactor.numerics import gaps as shapes
+from seqfactor.numerics.gaps import mean_over
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.workflows.imputation.candidates import (
     Candidate,
@@ -21,7 +22,6 @@ from seqfactor.workflows.imputation.candidates import (
     Problem,
     autocorrelation,
     candidates,
-    mean_over,
     others,
     season,
 )

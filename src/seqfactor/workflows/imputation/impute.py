@@ -79,8 +79,8 @@ class Imputation:
 def impute(X: Any, order: int | str | None = 0, random_state: Seed = None) -> Any:
     """Fill the gaps of a series, table or tensor by the model that best predicts such gaps.
 
-    Observed cells are hidden in the shape of the real gaps. Interpolation, CP, TRMF, a truncated
-    nuclear norm with an autoregression, and kriging with a learnt covariance compete on them. Each
+    Observed cells are hidden in the shape of the real gaps. Interpolation, CP, TRMF, SSA, Hankel
+    Tucker, a truncated nuclear norm, and kriging with a learnt covariance compete on them. Each
     kind of gap is filled by its winner, or by a weighted average if that does better.
 
     Parameters

@@ -1,0 +1,1 @@
+"""The hidden order of samples, and the arch that it makes in an ordination."""

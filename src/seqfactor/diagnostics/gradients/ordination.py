@@ -1,0 +1,127 @@
+"""Leading principal coordinates of any distance, in memory that grows with the samples alone."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import euclidean_distances, nan_euclidean_distances
+
+from seqfactor.core.errors import InputError, SeqfactorWarning
+from seqfactor.core.labels import Labels, as_array
+from seqfactor.core.tensors import check_finite, refuse_gaps, refuse_negative
+from seqfactor.methods.lowrank.pca import PCA
+from seqfactor.numerics.components import peak_signs
+from seqfactor.numerics.products import Array
+from seqfactor.numerics.svd import leading_eigenpairs
+from seqfactor.numerics.threads import in_parts
+
+AXES, SAMPLE = 40, 1000
+
+
+@dataclass(frozen=True)
+class Ordination:
+    """Every sample's coordinates, and the true distances among some of the samples."""
+
+    points: Array
+    chosen: Array
+    distances: Array
+    noise: float  # the variance along an axis that holds nothing else
+
+
+def _rows(values: Any, chosen: Array) -> Array:
+    return np.asarray(as_array(values.take(chosen, 0)), float)
+
+
+def _checked_distances(values: Array, labels: Labels) -> None:
+    few = slice(None, None, 1 + len(values) // SAMPLE)
+    if values.shape[0] != values.shape[1]:
+        raise InputError(f"Precomputed distances must be square, and these are {values.shape}.")
+    refuse_negative(values, labels, "horseshoe", "Give distances.")
+    part = values[few, few].astype(float)
+    if max(np.abs(part - part.T).max(), part.diagonal().max()) > 1e-4 * part.max():
+        raise InputError("Precomputed distances must be symmetric, with zeros on the diagonal.")
+
+
+def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator) -> Ordination:
+    (n, p), unit, gaps = values.shape, 1.0, False
+    if isinstance(values, np.ndarray):
+        unit, gaps = check_finite(values, labels) or 1.0, bool(np.isnan(values.sum(dtype=float)))
+        if gaps and metric != "euclidean":
+            refuse_gaps(values, labels, f"metric={metric!r}")
+    direct = metric == "euclidean" and not gaps
+    count = SAMPLE if direct or metric == "precomputed" else int(np.clip(1e10 / n / p, 150, SAMPLE))
+    chosen = np.sort(rng.permutation(n)[:count])
+    if metric == "precomputed":
+        _checked_distances(values := as_array(values), labels)
+    if metric == "braycurtis":
+        refuse_negative(values, labels, "the Bray-Curtis distance", "Use metric='euclidean'.")
+    marks = None if metric == "precomputed" else _rows(values, chosen)
+
+    def apart(rows: Array) -> Array:
+        if marks is None:
+            return values[np.ix_(rows, chosen)] / unit
+        own = _rows(values, rows)
+        if metric == "euclidean":
+            centre = np.nan_to_num(marks[0])
+            between = nan_euclidean_distances if gaps else euclidean_distances
+            return between((own - centre) / unit, (marks - centre) / unit)
+        try:
+            return cdist(own, marks, metric)
+        except ValueError as error:
+            raise InputError(
+                f"metric={metric!r} is not valid: give one that SciPy's cdist takes, or 'precomputed'."
+            ) from error
+
+    def defined(rows: Array) -> Array:
+        found = apart(rows)
+        if (unknown := ~np.isfinite(found)).any():  # two empty rows, or no variable in common
+            if unknown.mean() > 0.2:
+                raise InputError(
+                    f"The {metric} distance is undefined for many pairs of rows. Drop the empty rows."
+                )
+            found[unknown] = np.median(found[~unknown])
+        return found
+
+    distances = defined(chosen)
+    np.fill_diagonal(distances, 0.0)
+    if not distances.any():
+        raise InputError("Every sample is the same, so there is no gradient to find.")
+    if direct and n > count:
+        with warnings.catch_warnings(action="ignore", category=SeqfactorWarning):
+            points = PCA(min(AXES, p), tol=1e-3, random_state=rng).fit_transform(values) / unit
+    else:
+        points = _by_landmarks(defined, distances, chosen, n, rng)
+    variances = np.var(points := np.asarray(points, float), axis=0)
+    # The largest variance that noise would have, from a typical one (Marchenko and Pastur).
+    noise, aspect = 0.0, min(n, p) / max(n, p) if metric == "euclidean" else 0.0
+    if len(variances) >= 10:
+        noise = variances[min(len(variances) - 1, min(n, p) // 2)]
+        noise *= (1 + np.sqrt(aspect)) ** (2 if min(n, p) < 2 * AXES else 1)
+    scale = unit if metric in ("euclidean", "precomputed") else 1.0
+    return Ordination(points * peak_signs(points.T).T, chosen, distances * scale, float(noise))
+
+
+def _by_landmarks(
+    apart: Any, distances: Array, chosen: Array, n: int, rng: np.random.Generator
+) -> Array:
+    """Classical scaling of the chosen samples, and Gower's formula for the others."""
+    squares = (distances / (size := distances.max())) ** 2
+    means = squares.mean(axis=0)
+    gram = (means + means[:, None] - means.mean() - squares) / 2
+    rank = min(AXES, max(len(gram) // 2, 2))
+    values, vectors = leading_eigenpairs(lambda rows: rows @ gram, len(gram), rank, rng, 1e-6)
+    kept = values > 1e-12 * values[0]
+    axes = vectors[kept].T / np.sqrt(values[kept]) / 2
+    if n == len(chosen):
+        return (means - squares) @ axes
+    points = np.empty((n, axes.shape[1]))
+
+    def work(start: int, stop: int) -> None:
+        for first in range(start, stop, 500):
+            rows = np.arange(first, min(first + 500, stop))
+            points[rows] = (means - (apart(rows) / size) ** 2) @ axes
+
+    in_parts(work, n, 1000)
+    return points

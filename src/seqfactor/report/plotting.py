@@ -1,0 +1,79 @@
+"""`plot`: the picture that suits a model or a result."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from seqfactor.core.errors import InputError
+from seqfactor.core.factor_model import FactorModel
+from seqfactor.core.ordering import coordinates
+from seqfactor.core.space import points_for
+from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
+from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.report.gradient import draw_gradient
+from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_component, style
+from seqfactor.report.result import Order, Result
+from seqfactor.report.series import plot_centres, plot_parts
+
+
+def _scene(model: Any) -> Scene:
+    if not isinstance(model, FactorModel):
+        raise InputError(
+            f"plot takes a fitted seqfactor model with factors, not {type(model).__name__}."
+        )
+    model._check_fitted()
+    labels, order, places = model.labels_, None, None
+    if (axis := model.order_) is not None:
+        index = labels.index(axis)
+        # order=0 is only a default: names along that axis are still names.
+        if axis != 0 or model.order != 0 or coordinates(index, None) is not None:
+            order = Order(axis, labels.names[axis], index)
+    found = {model.sample_axis_: getattr(model, "points_", None)}
+    for axis, penalties in getattr(model, "penalties_", {}).items():
+        for given in (getattr(penalty, "coordinates", None) for penalty in penalties):
+            found |= {} if given is None else {axis: points_for(given, labels, axis)}
+    for axis, points in found.items():
+        if points is not None and points.shape[1] > 1:
+            places = pd.DataFrame(points).rename_axis(labels.names[axis])
+    return Scene(model, order, places=places)
+
+
+def plot(model: Any, n_components: int = 10) -> Figure:
+    """Draw a fitted model: a row for each component, and a panel for each axis.
+
+    The ordered axis, and any other along which the factors run smoothly, is a curve. An axis with
+    coordinates is a map. Others show their largest loadings by label. A `ManyBody` model is a
+    diagram of its axes and interactions, followed by their effects. `SSA` shows its trend, cycles and
+    rest, `SubsequenceClustering` its centres, and a `horseshoe` its arch and how it unfolds.
+
+    Parameters
+    ----------
+    model : fitted model, or the result of `analyze` or `horseshoe`
+    n_components : int, default=10
+        The most components, or effects, to draw.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    if hasattr(fitted := getattr(model, "model", model), "_finite_effects"):
+        from seqfactor.report.diagram import plot_interactions
+
+        return plot_interactions(fitted, n_components)
+    if isinstance(fitted, Spectrum):
+        return plot_parts(fitted, n_components)
+    if hasattr(model, "cluster_centers_"):
+        return plot_centres(model)
+    if isinstance(model, Horseshoe):
+        with style():
+            return draw_gradient(NotebookFigure(figsize=(10, 3.1), layout="constrained"), model)
+    scene = model if isinstance(model, Result) else _scene(model)
+    widest = max(factor.shape[1] for factor in scene.model.factors_)
+    rows, columns = min(n_components, widest), count_panels(scene.model)
+    with style():
+        figure = NotebookFigure(figsize=(3.2 * columns + 0.5, 2.2 * rows), layout="constrained")
+        for k, axes in enumerate(figure.subplots(rows, columns, squeeze=False)):
+            draw_component(axes, scene, k)
+            axes[0].set_ylabel(f"Component {k + 1}", fontweight="bold")
+    return figure
