@@ -4,6 +4,10 @@ from .examples import load_il2 as load_il2
 from .examples import load_macro as load_macro
 from .gradients import GRADIENT_KINDS as GRADIENT_KINDS
 from .gradients import gradient as gradient
+from .motifs import control_charts as control_charts
+from .motifs import cylinder_bell_funnel as cylinder_bell_funnel
+from .motifs import motif_shapes as motif_shapes
+from .motifs import planted_motifs as planted_motifs
 from .series import NULL_KINDS as NULL_KINDS
 from .series import autoregressive_noise as autoregressive_noise
 from .series import banded_counts as banded_counts
