@@ -80,6 +80,8 @@ CASES = {
     "SST": Case(sf.SST(6), kind="series"),
     "TensorSSA": Case(sf.TensorSSA(3, 8), kind="series"),
     "HankelTucker": Case(sf.HankelTucker(4, 3), kind="series"),
+    "SubsequenceClustering": Case(sf.SubsequenceClustering(2, 4), (1500, 2), kind="motifs"),
+    "ring SubsequenceClustering": Case(sf.SubsequenceClustering(2, 4, "kmeans"), (600, 2)),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
@@ -118,6 +120,9 @@ def case(name, gaps=0.0):
             X, y = np.round(300 * X) if found.kind == "counts" else X, rng.random((len(X), 2))
         case "rows":
             X, y = 1.0 * (np.median(X, axis=0) < X), rng.integers(2, size=len(X))
+        case "motifs":
+            shapes = 4 * rng.random((2, 4, 2))
+            X += sf.datasets.planted_motifs(shapes, 75, 0, random_state=rng)[0]
         case "response":
             y = 10 * X[:, 0].sum(axis=1)
         case "visits":

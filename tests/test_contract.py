@@ -31,6 +31,7 @@ NOT_FOR_PLAIN_TABLES = {
     sf.SpatialNMF: "it needs coordinates",
     sf.DelayEmbedding: "its rows are windows",
     sf.BHTARIMA: "it takes one series too, so the checks give it nothing else",
+    sf.SubsequenceClustering: "it clusters windows, not rows",
     sf.ManyBody: "it models one whole tensor",
     sf.TensorMixture: "it models one whole tensor, or categories",
     sf.BoltzmannMachine: "it takes categories",

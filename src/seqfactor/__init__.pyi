@@ -11,6 +11,7 @@ from .methods.hankel.completion import HankelTucker as HankelTucker
 from .methods.hankel.ssa import SSA as SSA
 from .methods.hankel.sst import SST as SST
 from .methods.hankel.tensor import TensorSSA as TensorSSA
+from .methods.hankel.clustering import SubsequenceClustering as SubsequenceClustering
 from .methods.lowrank.bayesian import BayesianMF as BayesianMF
 from .methods.lowrank.boolean import BooleanMF as BooleanMF
 from .methods.lowrank.correspondence import CorrespondenceAnalysis as CorrespondenceAnalysis
@@ -49,6 +50,7 @@ from .diagnostics.rank import select_rank as select_rank
 from .diagnostics.scores import core_consistency as core_consistency
 from .diagnostics.scores import degeneracy_score as degeneracy_score
 from .diagnostics.scores import factor_match_score as factor_match_score
+from .diagnostics.sinusoids import sinusoid_effect as sinusoid_effect
 from .io.categorical import read_rows as read_rows
 from .io.models import load as load
 from .io.models import save as save
