@@ -50,3 +50,15 @@ def test_colours_are_parted_from_shapes(run):
 def test_related_axes_complete_traffic_best(run):
     fits = run("traffic_completion")["fits"]
     assert min(fits["related"], fits["chosen by the data"]) > fits["unrelated"] + 0.1
+
+
+def test_kmeans_returns_sinusoids_and_alignment_does_not(run):
+    found = run("sinusoid_effect")
+    cbf, cyclic, normal = found["effects"]
+    assert cbf.wave_numbers[0] == 1
+    assert sorted(cyclic.wave_numbers[:3]) == [4, 5, 6]
+    assert normal.off_diagonal < 1e-9
+    power = np.abs(np.fft.rfft(found["centres"][0])) ** 2
+    assert (power[:, 1] > 0.97 * power.sum(axis=1)).all()
+    clusters = found["aligned"].labels_[55::128]
+    assert len({np.bincount(clusters[found["classes"] == k] + 1).argmax() for k in range(3)}) == 3
