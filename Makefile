@@ -9,17 +9,22 @@ demo: .venv/.core
 test: .venv/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
 
-lint: .venv/.dev
+lint: .venv/.dev .venv/.ssalib
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.dev
+bench: .venv/.dev .venv/.ssalib
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ONLY)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+# It caps SciPy at an old release, and works with the current one.
+.venv/.ssalib: .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps ssalib
+	touch $@
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

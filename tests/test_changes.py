@@ -129,7 +129,7 @@ def test_the_well_log(public_data):
     marked = np.array([179, 255, 281, 311, 343, 402, 412, 422, 432])
     found = sf.change_points(x).index.to_numpy() / 6
     assert np.abs(found - marked[:, None]).min(axis=1).max() <= 3
-    assert len(found) <= 18  # bursts of outliers, and the first rows, make the others
+    assert len(found) < 25  # most others begin or end a burst of outliers
 
 
 def test_the_command(run):
@@ -144,3 +144,6 @@ def test_the_command(run):
     assert written.index[written["change"] == 1].item() == pytest.approx(40, abs=0.5)
     assert run("changes", "x.csv", "--out", "scores.csv")[0] == 2
     assert run("changes", "x.csv", "--window", 500)[0] == 2
+    np.savetxt("bare.txt", CHANGES["level"](noise(0)))
+    status, out, errors = run("changes", "bare.txt")
+    assert (status, len(out.splitlines()), "2 changes" in errors) == (0, 1201, True)

@@ -117,7 +117,7 @@ def test_mistakes_end_with_one_message_and_status_two(run, words, message):
 
 def test_demo(run):
     assert run("demo")[0] == 0
-    assert sorted(path.parent.name for path in Path().glob("*/*/report.html")) == ["il2", "macro"]
+    assert {path.parent.name for path in Path().glob("*/*/report.html")} == {"co2", "il2", "macro"}
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,6 @@ NOT_FOR_PLAIN_TABLES = {
     sf.SpatialPCA: "it needs coordinates",
     sf.SpatialNMF: "it needs coordinates",
     sf.DelayEmbedding: "its rows are windows",
-    sf.BHTARIMA: "it takes one series too, so the checks give it nothing else",
     sf.SubsequenceClustering: "it clusters windows, not rows",
     sf.ManyBody: "it models one whole tensor",
     sf.TensorMixture: "it models one whole tensor, or categories",
@@ -42,8 +41,9 @@ QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
 
 
 def expected_failures(model):
-    if isinstance(model, sf.TRMF | sf.SmoothCPCompletion):
+    if isinstance(model, sf.TRMF | sf.SmoothCPCompletion | SequenceModel):
         checks = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
+        checks += ["check_fit1d", "check_fit_idempotent"] * isinstance(model, SequenceModel)
         return dict.fromkeys(checks, "the rows are a sequence")
     return {"check_complex_data": "it takes complex data"} if isinstance(model, sf.Tucker) else {}
 

@@ -7,11 +7,11 @@ from .diagnostics.changes import change_points as change_points
 from .diagnostics.gradients.horseshoe import horseshoe as horseshoe
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
 from .methods.hankel.arima import BHTARIMA as BHTARIMA
+from .methods.hankel.clustering import SubsequenceClustering as SubsequenceClustering
 from .methods.hankel.completion import HankelTucker as HankelTucker
 from .methods.hankel.ssa import SSA as SSA
 from .methods.hankel.sst import SST as SST
 from .methods.hankel.tensor import TensorSSA as TensorSSA
-from .methods.hankel.clustering import SubsequenceClustering as SubsequenceClustering
 from .methods.lowrank.bayesian import BayesianMF as BayesianMF
 from .methods.lowrank.boolean import BooleanMF as BooleanMF
 from .methods.lowrank.correspondence import CorrespondenceAnalysis as CorrespondenceAnalysis

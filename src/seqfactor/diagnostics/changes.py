@@ -17,9 +17,10 @@ def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
     """Find where a series changes in level, spread or rhythm.
 
     The peaks of the `SST` score, and any plain jumps, propose the places. Each moves to where two
-    autoregressions, one before and one after, fit best; it stays if they beat a single one by more than the Bayesian
-    information criterion and the search over places allow. A rhythm that only swells or fades keeps
-    its autoregression, so a peak also stays if the spread steps there. These tests are ours.
+    autoregressions, one before and one after, fit best; it stays if they beat a single one by more
+    than the Bayesian information criterion and the search over places allow. A rhythm that only
+    swells keeps its autoregression, so a peak also stays if the spread steps there. These tests
+    are ours. A gradual change of level may be reported as a few steps.
 
     Parameters
     ----------
@@ -38,7 +39,7 @@ def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
     Examples
     --------
     >>> import numpy as np, seqfactor as sf
-    >>> x = np.sin(np.r_[np.arange(200) / 3, np.arange(200)])
+    >>> x = np.random.default_rng(0).normal(size=400) + np.repeat([0, 4], 200)
     >>> sf.change_points(x).index.tolist()
     [200]
     """

@@ -132,9 +132,10 @@ class Segments:
                     lead = np.cumsum(np.subtract(*(self._losses(start, stop, fit) for fit in fits)))
                     places[k] = start + shortest + int(lead[shortest - 1 : -shortest].argmin())
             gains = np.array([self._evidence(*around(k)) for k in range(len(places))])
-            for k in np.flatnonzero(np.diff(places) <= shortest + 1):  # two may crowd one change
+            # Two places may crowd one change.
+            for k in np.flatnonzero(np.diff(places) <= shortest + 1).tolist():
                 cuts = [*around(k), around(k + 1)[2]]
-                middles = np.linspace(*cuts[1:3], 8).astype(int)
+                middles = np.linspace(cuts[1], cuts[2], 8).astype(int)
                 one = min(self._criterion([cuts[0], at, cuts[3]]) for at in middles)
                 if self.periodic or one < self._criterion(cuts) + 2 * self.search:
                     gains[k + (gains[k + 1] < gains[k])] = min(*gains[k : k + 2], -1.0)

@@ -16,7 +16,7 @@ import scipy.sparse as sparse
 from seqfactor.core.catalogue import PARTS, find, find_estimator
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels
+from seqfactor.core.labels import Labels, strip
 from seqfactor.core.sequences import Timeline
 from seqfactor.io.writing import check_free_file, staged
 
@@ -114,6 +114,8 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             return {"frame": each(value.to_numpy(), value.index, value.columns)}
         case Labels():
             return {"labels": each(value.kind, value.shape, value.names, value.indexes)}
+        case _ if hasattr(value, "dims"):
+            return {"labelled": each(*strip(value))}
         case Timeline():
             return {"timeline": each(*vars(value).values())}
         case pd.MultiIndex():
@@ -157,6 +159,7 @@ _BUILDERS: dict[str, Any] = {
         names, axis=1
     ),
     "labels": Labels,
+    "labelled": lambda values, labels: labels.attach(values),
     "timeline": Timeline,
     "multi_index": lambda *levels: pd.MultiIndex.from_arrays(levels),
     "range_index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),

@@ -40,7 +40,7 @@ class Fold(ABC):
 
     def improve(self, fibres: Array, ranks: Ranks, alone: bool = False) -> list[float]:
         """Renew each basis that has a rank, in turn or each ``alone``."""
-        kept = []
+        kept: list[float] = []
         for mode, rank in enumerate(ranks):
             other = None if alone else self.bases[-1 - mode]
             found = self._leading(fibres, mode, rank, other) if rank else (self.bases[mode], np.inf)
@@ -172,7 +172,8 @@ class Ring(Fold):
     def reduce(self, fibres: Array) -> Array:
         return fft.irfft(fft.rfft(fibres) * self.gain, self.size)
 
-    expand = reduce
+    def expand(self, rows: Array) -> Array:
+        return self.reduce(rows)
 
 
 def _along(step: Callable[[Array], Array], array: Array, axis: int) -> Array:

@@ -82,7 +82,7 @@ def _gradient(result: "Result") -> Iterator[str]:
         known = known.loc[:, (known.count() >= 0.8 * len(known)) & (known.nunique() > 2)]
         alike = known.corr("spearman")[name].drop(name).abs()
         if alike.max() > max(0.5, 4 / len(known) ** 0.5):
-            yield f"The inferred order follows {alike.idxmax()} (rank correlation {alike.max():.2f})."
+            yield f"The order follows {alike.idxmax()} (rank correlation {alike.max():.2f})."
 
 
 def _shaky(result: "Result", when: str) -> Iterator[str]:

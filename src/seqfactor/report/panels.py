@@ -15,10 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from seqfactor.core.errors import InputError
-from seqfactor.core.factor_model import FactorModel
 from seqfactor.core.ordering import IDENTIFIER_NAME, as_dates, coordinates, is_geometric
-from seqfactor.core.space import points_for
 from seqfactor.numerics.products import Array
 from seqfactor.report.findings import label_text
 from seqfactor.report.result import Order, Result

@@ -44,8 +44,8 @@ def plot(model: Any, n_components: int = 10) -> Figure:
 
     The ordered axis, and any other along which the factors run smoothly, is a curve. An axis with
     coordinates is a map. Others show their largest loadings by label. A `ManyBody` model is a
-    diagram of its axes and interactions, followed by their effects. `SSA` shows its trend, cycles and
-    rest, `SubsequenceClustering` its centres, and a `horseshoe` its arch and how it unfolds.
+    diagram of its axes and interactions, followed by their effects. `SSA` shows its trend, cycles
+    and rest, `SubsequenceClustering` its centres, and a `horseshoe` its arch and how it unfolds.
 
     Parameters
     ----------

@@ -16,8 +16,8 @@ def draw_part(figure: Figure, result: Result, k: int) -> None:
     name, values, order = result.parts.columns[k], result.parts.iloc[:, k].to_numpy(), result.order
     labels = result.parts.index if order.is_listed else order.positions
     turns = np.sum(np.diff(np.sign(values)) > 0) if name.startswith("cycle") else 0
-    whole, *close = np.ravel(
-        figure.subplots(1, 2, width_ratios=[3, 1]) if turns > 15 else figure.subplots()
+    whole, *close = (
+        figure.subplots(1, 2, width_ratios=[3, 1]) if turns > 15 else [figure.subplots()]
     )
     if name == "trend":
         draw_curve(whole, labels, result.prepared.values[:, 0], as_listed=order.is_listed)

@@ -30,10 +30,10 @@ from seqfactor.workflows import choices as choose
 from seqfactor.workflows import modelling
 from seqfactor.workflows.fitting import choose_and_fit, fit_in_space
 from seqfactor.workflows.gradients import infer_order
-from seqfactor.workflows.series import analyze_series
 from seqfactor.workflows.metadata import attributes, join, most_telling
 from seqfactor.workflows.output import Analysis, check_output
 from seqfactor.workflows.places import locate
+from seqfactor.workflows.series import analyze_series
 
 
 def analyze(
@@ -188,7 +188,7 @@ def analyze(
     alone = values.shape[1:] == (1,) and ordered is not None and not smooth and places is None
     if kind == "ssa" and not alone:
         raise InputError(
-            "--model ssa takes one ordered series, unsmoothed. For several, use `seqfactor fit SSA`."
+            "--model ssa takes one ordered series, unsmoothed. Else use `seqfactor fit SSA`."
         )
     if (
         alone

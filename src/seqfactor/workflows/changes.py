@@ -46,7 +46,7 @@ def changes_file(
     scores, changes, window = scores_and_changes(table, model)
     flags = np.isin(np.arange(len(table)), changes["row"]).astype(int)
     write_to(out, pd.DataFrame({"score": scores.to_numpy(), "change": flags}, labels))
-    places = changes.groupby("row")["series"].agg(list)
+    places = changes.reset_index(drop=True).groupby("row")["series"].agg(list)
     lines = [
         f"{counted(len(places), 'change')} along {labels.name}, with a window of {window} steps."
     ]

@@ -41,9 +41,9 @@ def choose_order(
         if order == "auto"
         else (labels.axis(order, "order"), "as asked")
     )
-    if axis is None and values.shape[1:] == (1,) and labels.index(0).dtype.kind in "iuf":
-        if not _only_names(str(labels.names[0])):
-            axis, reason = 0, "because the data are one series"
+    alone = values.shape[1:] == (1,) and labels.index(0).dtype.kind in "iuf"
+    if axis is None and alone and not _only_names(str(labels.names[0])):
+        axis, reason = 0, "because the data are one series"
     if axis is None:
         return (
             data,

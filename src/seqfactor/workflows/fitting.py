@@ -68,7 +68,8 @@ def fit_in_space(
 
 
 def _tested(model: Any, stability: Array, data: xr.DataArray, order: Order | None) -> Fit:
-    return Fit(model, stability, order and tested((model.weights_, model.factors_), data, order))
+    found = None if order is None else tested((model.weights_, model.factors_), data, order)
+    return Fit(model, stability, found)
 
 
 def tested(components: Any, data: xr.DataArray, order: Order) -> Oscillations:

@@ -95,9 +95,8 @@ def analyze_series(
     if gaps.any():
         filled = restore(model.complete().values)
         completed = known["data"].copy(data=np.where(gaps, filled, known["data"].values))
-        choices["Gaps"] = (
-            f"{counted(len(series) - count, 'missing value')} ({gaps.mean():.1%}) were filled by SSA. completed.csv has them."
-        )
+        missing = counted(len(series) - count, "missing value")
+        choices["Gaps"] = f"SSA filled {missing} ({gaps.mean():.1%}), which completed.csv has."
     if steps:
         model.preparation_ = steps
     return Analysis(

@@ -57,10 +57,10 @@ def horseshoe(
     Returns
     -------
     Horseshoe
-        ``shape`` is "arch", "loop" or "none", and ``reason`` says why. ``position`` runs from 0 to 1
-        along the gradient, in an arbitrary direction; it means nothing unless ``ordered``, which a
-        straight gradient is too. ``saturation`` has the quartiles of the distance between samples,
-        by their separation along the gradient. ``ordination`` has two coordinates for each sample.
+        ``shape`` is "arch", "loop" or "none", and ``reason`` says why. ``position`` runs from 0 to
+        1 along the gradient, in an arbitrary direction; it means nothing unless ``ordered``, which
+        a straight gradient is too. ``saturation`` has the quartiles of the distance between
+        samples, by their separation along the gradient. ``ordination`` has two coordinates each.
 
     Examples
     --------
@@ -71,7 +71,7 @@ def horseshoe(
     values, labels = numeric(X, keep_storage=True)
     if len(values.shape) != 2 or values.shape[0] < FEWEST_SAMPLES:
         raise InputError(
-            f"horseshoe needs a table with a row for each of at least {FEWEST_SAMPLES} samples, and "
+            f"horseshoe needs a table with at least {FEWEST_SAMPLES} samples as its rows, and "
             f"the data have the shape {values.shape}."
         )
     found = ordinate(values, labels, metric, rng := generator(random_state))

@@ -71,7 +71,7 @@ def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator)
             return cdist(own, marks, metric)
         except ValueError as error:
             raise InputError(
-                f"metric={metric!r} is not valid: give one that SciPy's cdist takes, or 'precomputed'."
+                f"metric={metric!r} is not valid: give one of SciPy's cdist, or 'precomputed'."
             ) from error
 
     def defined(rows: Array) -> Array:
@@ -79,7 +79,7 @@ def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator)
         if (unknown := ~np.isfinite(found)).any():  # two empty rows, or no variable in common
             if unknown.mean() > 0.2:
                 raise InputError(
-                    f"The {metric} distance is undefined for many pairs of rows. Drop the empty rows."
+                    f"The {metric} distance is undefined for many pairs. Drop the empty rows."
                 )
             found[unknown] = np.median(found[~unknown])
         return found

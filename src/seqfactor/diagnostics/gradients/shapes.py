@@ -5,12 +5,8 @@ The thresholds were set by simulation on the kinds of data in the benchmark, wit
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sparse
-from scipy.linalg import eigh
-from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist, pdist
 from scipy.stats import rankdata
 
@@ -24,7 +20,6 @@ from seqfactor.diagnostics.gradients.graph import (
 )
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.svd import leading_eigh
-from seqfactor.numerics.threads import one_thread
 
 
 @dataclass(frozen=True)
@@ -95,7 +90,7 @@ def _stretches(pieces: list[Array]) -> bool:
     ]
     gaps = sum(cdist(*pair).min() for pair in pairwise(pieces))
     lengths = sum(cdist(own, own).max() for own in pieces)
-    return bool(np.average(thin, weights=list(map(len, pieces))) > 0.6 and gaps < 0.7 * lengths)
+    return bool(np.average(thin, weights=list(map(len, pieces))) > 0.72 and gaps < 0.7 * lengths)
 
 
 def classify(points: Array) -> Shape:

@@ -196,7 +196,7 @@ def _principal(rows: Array, count: int, rng: np.random.Generator) -> tuple[Array
 
 
 def _series_courses(model: Any, X: Any, length: int, unit: float) -> tuple[Array, Array]:
-    """For each component of an SSA, the main course of its channels and its share of the variance."""
+    """For each component of an SSA, its channels' main course and its share of the variance."""
     series = np.nan_to_num(np.asarray(model.transform(X), float) / unit)
     series = series.reshape(length, -1, model.n_components_).transpose(2, 0, 1)
     series = series - series.mean(axis=1, keepdims=True)

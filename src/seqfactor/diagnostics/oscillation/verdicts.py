@@ -73,6 +73,8 @@ class Courses:
         """
         waves, reach = np.arange(len(self.power)), _reach(peak)
         distance, inside = np.abs(waves - peak.wave), self._inside(self.rows, peak)
+        # A sinusoid overlaps a trend a little, through coefficients far from its own.
+        inside = np.minimum(inside, 2 * self.power[distance <= reach + 1.5].sum(axis=0))
         flanks = self.power[(distance > reach) & (distance <= 2 * reach + 6) & (waves > 0)]
         stands_out = inside > np.median(flanks, axis=0) * (10 if peak.steady else 6 * reach)
         held = inside * self.energies * (stands_out | (inside > 0.1)) * (inside > 1e-4)

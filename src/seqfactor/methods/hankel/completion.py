@@ -124,7 +124,7 @@ class HankelTucker(TransformerMixin, SequenceModel):
         axes = [line.axis, *(d for d in range(values.ndim) if d != line.axis)]
         for held, axis in enumerate(axes):
             if self.window_[held] == 1 and (held or line.places is None):
-                warn_of_empty(unfold(gaps, held).all(axis=1), line.labels, axis)
+                warn_of_empty(np.ravel(unfold(gaps, held).all(axis=1)), line.labels, axis)
 
         folded = self._folded(values.shape)
         if isinstance(self.ranks, str):
@@ -173,7 +173,7 @@ class HankelTucker(TransformerMixin, SequenceModel):
         return line.attach(filled.astype(dtype))
 
     def transform(self, X: Any) -> Any:
-        """New data with their gaps filled. The positions' bases are found anew; the rest are held."""
+        """New data with their gaps filled. Only the positions' bases are found anew."""
         sequences, (line, *_), dtype = self._new_sequences(X)
         given = self._one(sequences)
         if (gaps := np.isnan(given)).any():
@@ -212,7 +212,7 @@ def usual_window(values: Array, axes: list[int]) -> Shape:
     for axis in (axis for axis in axes if values.shape[axis] >= 4):
         length, empty = values.shape[axis], unfold(np.isnan(values), axis).all(axis=1)
         usual = min(length // 4, 32 if length**2 < 4 * values.size else 256)
-        sizes[axis] = min(max(usual, 2 * widest(empty) + 2), (length + 1) // 2)
+        sizes[axis] = min(max(usual, 2 * widest(np.ravel(empty)) + 2), (length + 1) // 2)
     return tuple(sizes)
 
 
@@ -254,7 +254,7 @@ def refilled(
 def increments(
     values: Array, gaps: Array, folded: Folded, sweeps: int = 25
 ) -> Iterator[tuple[list[int], Array, Run]]:
-    """Fits of rising ranks. The modes that leave out at least a quarter of the most grow by half."""
+    """Fits of rising ranks. Each time, the modes that leave out most grow by half."""
     values = first_fill(values, gaps, tuple(fold.window for fold in folded.folds))
     modes, ranks = np.array(folded.modes), [1] * len(folded.modes)
     most = np.array([min(size, 64) if size > 400 else size for size in modes])
@@ -262,7 +262,7 @@ def increments(
         lost = folded.start(values, free := whole_as_none(ranks, folded.modes))
         fitted, run = refilled(folded, free, values, gaps, sweeps, 3e-6)
         yield ranks, fitted, run
-        if run.history[-1] < 1e-8 * values.var() / np.mean(values**2):
+        if run.history[-1] * np.mean(values**2) <= 1e-8 * values.var():
             return
         lost = np.where([rank is None for rank in free], lost.max(), lost) * (ranks < most)
         lost /= np.sqrt((modes - ranks).clip(1))  # a long mode leaves out much, if only noise

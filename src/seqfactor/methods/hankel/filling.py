@@ -162,7 +162,8 @@ def simultaneous(complete: Hankel, whole: Hankel, gaps: Array, rank: int) -> Arr
     scores = whole.like(np.where(gaps, 0.0, whole.values)).project(vectors)
     lost = whole.like(1.0 * gaps).project(pair_products(vectors))
     broken = np.broadcast_to(True if whole.valid is None else whole.valid, scores.shape[1:])
-    broken, solved = broken & ~complete.valid, np.array(complete.valid)
+    solved = np.array(complete.valid)
+    broken = broken & ~solved
     grams = np.eye(rank) - unpack_pairs(np.ascontiguousarray(lost[:, broken]), rank)
     solved[broken] = sound = np.linalg.eigvalsh(grams)[:, 0] > 1e-4
     right = scores[:, broken & solved].T[..., None]

@@ -140,7 +140,7 @@ class SSA(Spectrum):
         require_memory(size, "SSA", "Ask for fewer components, or a shorter window.")
 
         self.fill_rank_ = None if self.n_components is None else rank
-        history, converged = [], True
+        history, converged = list[float](), True
         if data.holes.any():
             if self.gaps == "iterative" or not self.fill_rank_:
                 self.fill_rank_ = data.best_rank(self.fill_rank_ or min(rank, most // 2 + 1))

@@ -159,7 +159,7 @@ class TensorSSA(Spectrum):
         """For each component and channel, the model's course over the positions."""
         lags, channels = self.components_, self.channel_factors_
         scores = operator.project(lags)
-        if self.decomposition == "cp":
+        if self.decomposition == "cp" and channels is not None:
             return channels[..., None] * _positions(scores, lags, channels)[:, None]
         scores = scores if channels is None else channels @ scores
         if self.ranks_[1] is not None:

@@ -14,8 +14,6 @@ from scipy.fft import irfft, next_fast_len, rfft
 
 from seqfactor.methods.hankel.completion import increments, usual_window
 from seqfactor.methods.hankel.filling import ladder
-from seqfactor.numerics.folds import Folded
-from seqfactor.numerics.hankel import Hankel
 from seqfactor.methods.lowrank.cp import CP
 from seqfactor.methods.lowrank.penalties import Smooth
 from seqfactor.methods.manybody.interactions import Interactions
@@ -23,7 +21,9 @@ from seqfactor.methods.manybody.solver import Solver
 from seqfactor.methods.manybody.target import Target
 from seqfactor.methods.smooth.trmf import TRMF
 from seqfactor.numerics import kriging, nuclear
+from seqfactor.numerics.folds import Folded
 from seqfactor.numerics.gaps import carried, mean_over, neighbours
+from seqfactor.numerics.hankel import Hankel
 from seqfactor.numerics.products import Array, unfold
 
 _LONGEST_LEARNT = 600  # positions of an axis whose whole covariance is learnt
