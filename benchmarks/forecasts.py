@@ -86,7 +86,7 @@ def block_arima(seed):
             f"| {rows:,} x {count:,} | {window} | {ours * 1e3:,.1f} | {plain * 1e3:,.1f} | "
             f"{ratios[-1]:.1f} | {theirs * 1e3:,.0f} | {theirs / ours:,.0f} | {errors} |"
         )
-    yield verdict(ratios, 1)
+    yield verdict(ratios, 2)
     yield (
         f"That is against the explicit tensor, given as many sweeps. Errors are over {HORIZON} "
         f"steps of the first {MOST_SERIES} series, from their expected values; statsmodels "

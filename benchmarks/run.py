@@ -17,8 +17,12 @@ from pathlib import Path
 import densities
 import family
 import footprint
+import forecasts
+import hankel
 import interactions
 import mixtures
+import motifs
+import ordination
 import public
 import ranks
 import rhythms
@@ -32,6 +36,15 @@ SECTIONS |= {"smoothness": family.smoothness, "sizes": family.sizes, "spots": fa
 SECTIONS |= {"ipfn": interactions.against_ipfn, "cells": interactions.large}
 SECTIONS |= {"loglinear": interactions.others}
 SECTIONS |= {"stepmix": mixtures.against_stepmix, "rows": mixtures.growth}
+SECTIONS |= {
+    "svds": hankel.against_svds,
+    "ssalib": hankel.against_ssalib,
+    "million": hankel.million,
+}
+SECTIONS |= {"coverage": hankel.forecast_intervals, "sst": hankel.against_changepoynt}
+SECTIONS |= {"folds": hankel.tensors, "arima": forecasts.block_arima, "shapes": hankel.shapes}
+SECTIONS |= {"kmeans": motifs.against_kmeans, "motifs": motifs.recovery}
+SECTIONS |= {"skbio": ordination.against_skbio, "contingency": ordination.large}
 if public.FOLDER.is_dir():
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
     SECTIONS["densities"] = partial(densities.report, public.FOLDER)
@@ -40,6 +53,7 @@ if public.FOLDER.is_dir():
 def machine():
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     packages = ("numpy", "numba", "scikit-learn", "tensorly", "pyttb", "ipfn", "stepmix")
+    packages += ("scipy", "ssalib", "changepoynt", "scikit-bio", "stumpy")
     yield (
         f"{os.cpu_count()} {platform.machine()} cores; {blas['internal_api']} with "
         f"{blas.get('architecture')} kernels; Python {platform.python_version()}; "

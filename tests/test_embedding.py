@@ -33,6 +33,7 @@ def test_the_operator_is_its_matrix(shape, window, masked, rng):
         (operator.project(U).reshape(3, -1), U @ H),
         (operator.gather(Z), Z.reshape(3, -1) @ H.T),
         (operator.times(U), U @ H @ H.T),
+        (operator.quick_times()(U), U @ H @ H.T),
         (operator.gram(), H @ H.T),
         (operator.smooth(U).ravel(), nearest),
         (operator.average(U, operator.project(U)).ravel(), nearest),
@@ -61,7 +62,7 @@ HARD = {
 
 
 @pytest.mark.parametrize("name", HARD)
-@pytest.mark.parametrize(("window", "rank"), [(400, 10), (400, 1), (790, 10), (12, 12)])
+@pytest.mark.parametrize(("window", "rank"), [(400, 10), (400, 1), (200, 6), (790, 10), (12, 12)])
 def test_lanczos_finds_every_copy_and_tiny_values(name, window, rank, monkeypatch):
     monkeypatch.setattr(Hankel, "prefers_gram", lambda *_: False)
     x = HARD[name]

@@ -13,9 +13,9 @@ import seqfactor as sf
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(name):
+    def run(name, picture=None):
         found = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
-        assert (tmp_path / f"{name}.png").is_file()
+        assert (tmp_path / f"{picture or name}.png").is_file()
         return found
 
     return run
@@ -62,3 +62,10 @@ def test_kmeans_returns_sinusoids_and_alignment_does_not(run):
     assert (power[:, 1] > 0.97 * power.sum(axis=1)).all()
     clusters = found["aligned"].labels_[55::128]
     assert len({np.bincount(clusters[found["classes"] == k] + 1).argmax() for k in range(3)}) == 3
+
+
+def test_the_pictures_of_real_patterns(run):
+    found = run("real_patterns", "sinusoids")
+    assert found["shapes"] == ["arch", "loop"]
+    assert "phantom" in found["verdicts"]["Random walks"]
+    assert ["oscillation" in row for row in found["verdicts"].values()] == [False, True]

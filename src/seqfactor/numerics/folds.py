@@ -125,7 +125,7 @@ class Long(Fold):
     ) -> tuple[Array, float]:
         if other is None:
             operator, basis = Hankel(fibres, (self.modes[mode],)), self.bases[mode]
-            if basis is not None and not self.exact and not operator.is_short:
+            if basis is not None and not self.exact:
                 return orthonormal_rows(operator.times(basis)), np.nan
             singular, basis = operator.leading(rank, None if self.exact else 1e-2)
             return basis, float(singular @ singular)

@@ -4,7 +4,7 @@ Its columns are the windows of the data, and its products are correlations, done
 have the shape (channels, *sizes); the channels' windows stand side by side. Vectors are rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
 from math import prod
 from typing import Any
@@ -39,6 +39,10 @@ def pairs(count: int, cells: int) -> Iterator[slice]:
     """Batches of rows. An FFT takes two rows in little more than the time of one."""
     step = 2 * max(1, _BATCH // (2 * cells))
     return (slice(k, k + step) for k in range(0, count, step))
+
+
+def _stacked(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.vstack(parts)
 
 
 class Hankel:
@@ -126,7 +130,7 @@ class Hankel:
             self._gather(self._forward(self._project(self._lagged(vectors[rows]))))
             for rows in self._batches(vectors)
         ]
-        return parts[0] if len(parts) == 1 else np.vstack(parts)
+        return _stacked(parts)
 
     def slide_each(self, vectors: Array) -> Array:
         """Each channel's products with its own row of ``vectors``, as that slides along it."""
@@ -157,7 +161,7 @@ class Hankel:
     def smooth(self, vectors: Array, duals: Array | None = None) -> Array:
         """`average` of the windows' projection on the vectors, or along their ``duals``."""
         duals = vectors if duals is None else duals
-        if self.is_short and len(vectors) > 1:
+        if self._is_plain and self.sizes[0] > 6 * self.window[0] + 500 and len(vectors) > 1:
             return self._filtered(vectors, duals)
         total = np.zeros(self._spectrum.shape, complex)
         for rows in self._batches(vectors):
@@ -171,12 +175,36 @@ class Hankel:
     def _is_plain(self) -> bool:
         return self.valid is None and len(self.window) == 1
 
-    @property
-    def is_short(self) -> bool:
-        """Whether the window is so short that no cost need grow with the number of vectors."""
-        return self._is_plain and self.sizes[0] > max(
-            12 * self.window[0] + 500, self.window[0] ** 2 // 10
-        )
+    def quick_times(self) -> Callable[[Array], Array]:
+        """`times` by transforms as long as two windows, where that is quicker.
+
+        Closed into a ring, a series has a Toeplitz Gram matrix, from which the windows over the
+        join are taken away. That leaves rounding errors of the size of the largest eigenvalue's.
+        """
+        if (
+            not self._is_plain
+            or (size := self.sizes[0]) < 2.5 * self.window[0]
+            or self.window[0] < 2
+        ):
+            return self.times
+        (window,), values = self.window, self.values
+        ring = Hankel(np.hstack([values, values[:, : window - 1]]), (window,))
+        products = ring.gather(values[None])[0]
+        join = np.hstack([values[:, size - window + 1 :], values[:, : window - 1]])
+        joined = Hankel(join, (window,), fourier=Fourier((2 * window,)))
+        circle = np.zeros(joined.fourier.sizes[0])
+        circle[:window], circle[1 - window :] = products, products[:0:-1]
+        gains = joined._forward(circle).real
+
+        def times(vectors: Array) -> Array:
+            lagged = joined._lagged(vectors)
+            spread = joined._forward(joined._project(lagged))
+            np.multiply(np.conjugate(spread, out=spread), joined._spectrum, out=spread)
+            total = lagged[:, 0] * gains
+            total -= spread[:, 0] if len(values) == 1 else spread.sum(axis=1)
+            return joined._backward(total, (window,))
+
+        return lambda vectors: _stacked([times(vectors[k]) for k in joined._batches(vectors)])
 
     def _filtered(self, vectors: Array, duals: Array) -> Array:
         """Away from the ends every sample is in as many windows, and one filter does it all."""
@@ -207,10 +235,15 @@ class Hankel:
     def prefers_gram(self, rank: int) -> bool:
         """Whether all eigenvectors cost less than iterating for ``rank`` of them."""
         window, steps = self.shape[0], 4 * rank + 20
-        dense = window**2 * (60 + window / 6) + (
-            0 if self._is_plain else 20 * window * self.values.size
+        dense = window**2 * (60 + window / 6 + len(self.values) / 10)
+        if not self._is_plain:
+            dense += 20 * window * self.values.size
+        cells = (
+            min(self.values.size, 2 * window * len(self.values))
+            if self._is_plain
+            else self.values.size
         )
-        return dense < steps * (4e4 + 20 * self.values.size + steps * window / 2)
+        return dense < steps * (4e4 + 20 * cells + steps * window / 2)
 
     def leading(self, rank: int, tol: float | None = None) -> tuple[Array, Array]:
         """The leading singular values, and their left vectors with a fixed sign.
@@ -218,11 +251,12 @@ class Hankel:
         By default a sum of components has about nine good digits, or more where they are cheap.
         """
         tol = tol or (1e-10 if self.values.size < 10_000 else 1e-6)
+        width, squares = min(2 ** len(self.window), self.shape[0]), None
+        start = np.random.default_rng(0).standard_normal((width, self.shape[0]))
         if self.prefers_gram(rank):
             squares, vectors = leading_eigh(self.gram(), rank)
-            if squares[-1] > 1e-8 * squares[0]:
-                return np.sqrt(squares), vectors * peak_signs(vectors)
-        width = min(2 ** len(self.window), self.shape[0])
-        start = np.random.default_rng(0).standard_normal((width, self.shape[0]))
-        squares, vectors = narrow_lanczos(self.times, start, rank, tol, self.sum_squares)
+        elif (quick := self.quick_times()) != self.times:
+            squares, vectors = narrow_lanczos(quick, start, rank, tol, self.sum_squares, 1e-15)
+        if squares is None or squares[-1] < 1e-8 * squares[0]:
+            squares, vectors = narrow_lanczos(self.times, start, rank, tol, self.sum_squares)
         return np.sqrt(squares.clip(0)), vectors * peak_signs(vectors)

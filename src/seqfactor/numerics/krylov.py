@@ -13,19 +13,18 @@ from seqfactor.numerics.svd import leading_eigh
 
 Product = Callable[[Array], Array]
 _RANGE = 1e6  # eigenvalues this far above those still wanted are set aside, with their rounding
-_NOTHING = 1e-26  # of the largest eigenvalue
 
 
 def narrow_lanczos(
-    times: Product, start: Array, rank: int, tol: float, trace: float
+    times: Product, start: Array, rank: int, tol: float, trace: float, floor: float = 1e-26
 ) -> tuple[Array, Array]:
     """The largest eigenvalues of a positive semidefinite operator, and their vectors as rows.
 
-    Each residual is under ``tol`` of its own eigenvalue, however small that is.
+    Each residual is under ``tol`` of its own eigenvalue, or ``floor`` of the largest.
     """
     rng = np.random.default_rng(0)
     while True:
-        values, vectors = _restarted(times, start, rank, tol, rng)
+        values, vectors = _restarted(times, start, rank, tol, floor, rng)
         width, left = len(start), trace - values.sum()
         # A block finds as many copies of an eigenvalue as it has rows. Only data without noise
         # have more, and then there is room for another copy in what is left.
@@ -68,7 +67,7 @@ def _extend(basis: Array, count: int, block: Array, sizes: Array, rng: np.random
 
 
 def _restarted(
-    times: Product, start: Array, rank: int, tol: float, rng: np.random.Generator
+    times: Product, start: Array, rank: int, tol: float, floor: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Block Lanczos with thick restarts. The first rows of the basis are those set aside."""
     width, size = start.shape
@@ -87,7 +86,7 @@ def _restarted(
             values, turn = leading_eigh(projected[first:count, first:count], count)
             last, wanted = turn[:, near - first :], rank - first
             misses = np.sqrt(np.abs(np.vecdot(last @ (block @ block.T), last))) * (count < size)
-            nothing = _NOTHING * (aside[0] if first else values[0])
+            nothing = floor * (aside[0] if first else values[0])
             excess = (misses / (tol * np.abs(values) + nothing + 1e-300))[:wanted].max()
             graded = values > _RANGE * max(values[:wanted][-1], nothing, 1e-14 * values[0])
             if large := np.cumprod(graded & ((misses < 1e-13 * values) | (excess <= 1))).sum():

@@ -60,13 +60,13 @@ def subspace(operator: Hankel, vectors: Array, held: bool = False) -> Smoother:
     """Project on the vectors, which follow the values unless they are ``held``."""
     total, seen = operator.sum_squares or 1.0, operator.weights > 0
 
+    plain = not held and (sizes := operator.norms(vectors[[0, -1]]))[1] > 1e-3 * sizes[0]
+
     def smoother(values: Array) -> tuple[Array, float]:
         nonlocal vectors
         now = operator.like(values)
-        if not held and now.is_short:
-            vectors = orthonormal_rows(vectors @ now.gram())
-        elif not held:
-            vectors = orthonormal_rows(now.times(vectors))
+        if not held:
+            vectors = orthonormal_rows((now.quick_times() if plain else now.times)(vectors))
         fitted = np.where(seen, now.smooth(vectors), values)
         return fitted, float(np.vdot(values * now.weights, values - fitted)) / total
 
