@@ -158,3 +158,15 @@ def test_uneven_rows_are_refused_unless_taken_as_they_stand(times, message):
     with pytest.raises(sf.InputError, match=message):
         sf.DelayEmbedding().fit(x)
     assert len(sf.DelayEmbedding(order=None).fit_transform(x)) == len(x) - 1
+
+
+def test_new_windows_do_not_get_the_old_labels_and_steps_must_agree():
+    old, new = (
+        pd.DataFrame({"x": np.arange(9.0)}, pd.date_range(year, periods=9))
+        for year in ("2000", "2030")
+    )
+    model = sf.DelayEmbedding(3).fit(old)
+    assert model.inverse_transform(model.transform(old)).equals(old)
+    assert isinstance(model.inverse_transform(model.transform(new)), np.ndarray)
+    with pytest.raises(sf.InputError, match="differ in step"):
+        model.transform(new.set_axis(pd.date_range("2030", periods=9, freq="h")))

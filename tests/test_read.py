@@ -294,3 +294,15 @@ def test_damaged_and_future_models_are_refused(tmp_path, cube):
             archive.writestr("model.json", document.replace(old, new))
         with pytest.raises(sf.InputError, match=message):
             sf.load(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('x\n1\n""\n3\n\n5\nNA\n\n', [1, np.nan, 3, np.nan, 5, np.nan]),
+        ("x\n\n" + "1\n\n" * 20, [1] * 20),
+    ],
+)
+def test_a_single_column_keeps_its_gaps(text, expected, tmp_path):
+    (tmp_path / "x.csv").write_text(text)
+    np.testing.assert_array_equal(sf.read(tmp_path / "x.csv").values.ravel(), expected)

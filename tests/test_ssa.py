@@ -84,6 +84,7 @@ def test_the_published_figures_for_monthly_co2(rssa):
         assert_allclose(found[[0, 11, 99]], expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The forecast into the missing ends")
 @pytest.mark.parametrize(
     "name",
     ["same.length.mx", "diff.lengths.mx", "diff.lengths.list", "diff.lengths.list.NA", "dataframe"],
@@ -338,9 +339,75 @@ def test_mistakes_are_named(rng):
         sf.SSA(window=40).fit(X)
     with pytest.raises(sf.InputError, match="Nothing is observed in 'b'"):
         sf.SSA().fit(X.assign(b=np.nan))
-    with pytest.raises(sf.InputError, match="numbers from 0 to 2, or one of 'trend'"):
+    with pytest.raises(sf.InputError, match="not a part. The parts are 'trend'"):
         sf.SSA(3).fit(X).reconstruct("season")
     with pytest.warns(sf.SeqfactorWarning, match="leaves 4 components"):
         sf.SSA(9, 4).fit(X)
     with pytest.warns(sf.ConvergenceWarning, match="max_iter=1"):
         sf.SSA(5, max_iter=1).fit(X.mask(X > 1))
+
+
+@pytest.mark.parametrize(
+    ("length", "slope", "period"), [(48, 0.05, 12), (240, 1, 12), (300, 0, 100)]
+)
+def test_a_cycle_is_named_under_a_steep_trend_or_with_few_turns(length, slope, period, rng):
+    t = np.arange(length)
+    x = 10 + slope * t + wave(t, period) + 0.1 * rng.normal(size=length)
+    assert_allclose(sf.SSA().fit(x).cycles_["period"], [period], rtol=0.02)
+    assert_allclose(sf.SSA().fit(x + 1e9).cycles_["period"], [period], rtol=0.02)
+
+
+@pytest.mark.parametrize("years", [3, 5, 8, 11])
+def test_a_few_years_of_co2_have_their_cycle(years):
+    cycles = sf.SSA().fit(sf.datasets.load_co2()[-52 * years :]).cycles_
+    assert cycles["period"].iloc[0] == pytest.approx(365, rel=0.03)
+
+
+def test_a_named_part_forecasts_alone(rng):
+    t = np.arange(323)
+    X = 1000 * (wave(t, 12) + wave(t, 7) + 0.02 * rng.normal(size=323))[:299, None] * [1, 1]
+    model = sf.SSA(scale=True).fit(X)
+    assert_allclose(model.forecast(24, "cycle 12 steps")[:, 0], 1000 * wave(t[299:], 12), atol=20)
+    assert_allclose(model.esprit("cycle 12 steps")["period"], 12, rtol=1e-3)
+    assert_allclose(model.cycles_["amplitude"], 1000, rtol=0.01)
+    assert model.residual(list(model.cycles_.index)).std() < 25
+
+
+T = np.arange(300)
+HOLES = {
+    "every other": T % 2 == 1,
+    "half of the record": (T > 80) & (T < 220),
+    "four in five": np.random.default_rng(1).random(300) < 0.8,
+    "both ends": (T < 30) | (T > 270),
+}
+
+
+@pytest.mark.parametrize("kind", HOLES)
+def test_awkward_gaps(kind, rng):
+    clean, holes = 10 + T / 100 + wave(T, 12), HOLES[kind]
+    x = np.where(holes, np.nan, clean + 0.1 * rng.normal(size=300))
+    for filled in (sf.SSA().fit(x).complete(), sf.impute(x, random_state=0)):
+        assert np.sqrt(np.mean((filled - clean)[holes] ** 2)) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (pd.bdate_range(end="2021-01-07", periods=60).delete(-4), ["2021-01-08", "2021-01-11"]),
+        (
+            pd.date_range(end="2020-12-31", periods=60, freq="ME").delete(-3),
+            ["2021-01-31", "2021-02-28"],
+        ),
+        (
+            pd.date_range(end="2021-01", periods=60, freq="MS") + pd.Timedelta(days=14),
+            ["2021-02-15", "2021-03-15"],
+        ),
+        (
+            pd.Index([100 * year + month for year in range(2015, 2020) for month in range(1, 13)]),
+            ["2020-01-01", "2020-02-01"],
+        ),
+    ],
+)
+def test_the_calendar_goes_on(index, expected):
+    ahead = sf.SSA(1).fit(pd.Series(1.0, index)).forecast(2)
+    assert ahead.index.astype(str).tolist() == expected

@@ -63,7 +63,7 @@ def quantity(value: float, unit: str) -> str:
 
 
 def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
-    """The labels as dates, if they are dates, ISO date text, or numbers like 19580329."""
+    """The labels as dates, if they are dates, ISO date text, or numbers like 19580329 or 195803."""
     if isinstance(index, pd.DatetimeIndex):
         return index
     if isinstance(index, pd.PeriodIndex):
@@ -75,6 +75,8 @@ def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:
         dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
     elif kind == "integer" and index.min() >= 17000101 and index.max() <= 22001231:
         dates = pd.to_datetime(index.astype(str), format="%Y%m%d", errors="coerce")
+    elif kind == "integer" and len(index) > 12 and index.min() >= 180001 and index.max() <= 220012:
+        dates = pd.to_datetime(index.astype(str), format="%Y%m", errors="coerce")
     else:
         return None
     return None if dates.hasnans else dates
@@ -107,6 +109,14 @@ def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
     )
 
 
+def are_working_days(dates: pd.DatetimeIndex) -> bool:
+    """Whether rising dates come daily, but never at a weekend."""
+    if len(dates) <= 10 or dates.dayofweek.max() > 4:
+        return False
+    days = np.diff(dates.tz_localize(None).to_numpy("M8[D]")).astype(int)
+    return bool(days.min() == 1 and np.median(days) == 1)
+
+
 def following(index: pd.Index | None, horizon: int) -> pd.Index | None:
     """The labels of the next steps after an even axis's last; else their count from 1."""
     if index is None:
@@ -116,11 +126,23 @@ def following(index: pd.Index | None, horizon: int) -> pd.Index | None:
         return pd.period_range(index.max() + 1, periods=horizon, name=name)
     if (dates := as_dates(index)) is not None:
         dates = dates.sort_values()
+        if are_working_days(dates):
+            return pd.bdate_range(dates[-1], periods=horizon + 1, name=name, normalize=False)[1:]
+        months = np.diff(12 * dates.year + dates.month)
+        if len(months) and months.all() and (dates.is_month_end.all() or dates.day.nunique() == 1):
+            move = (
+                pd.offsets.MonthEnd
+                if dates.is_month_end.all()
+                else lambda n: pd.DateOffset(months=n)
+            )
+            return pd.DatetimeIndex(
+                [dates[-1] + move(int(k * months.min())) for k in steps], name=name
+            )
         for recent in (dates, dates[-3:]):
             if len(recent) > 2 and (frequency := pd.infer_freq(recent)):
                 return pd.date_range(dates[-1], periods=horizon + 1, freq=frequency, name=name)[1:]
         index = dates
-    if index.dtype.kind in "iufmM" and len(index) > 1:
+    if index.dtype.kind in "iufmM" and len(index) > 1 and not index.hasnans:
         index = index.sort_values()
         step = (index[1:] - index[:-1]).sort_values()[(len(index) - 2) // 2]
         return pd.Index([index[-1] + k * step for k in steps], name=name)

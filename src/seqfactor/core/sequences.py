@@ -12,6 +12,7 @@ from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels, match
 from seqfactor.core.ordering import (
     IDENTIFIER_NAME,
+    are_working_days,
     arrangement,
     as_dates,
     following,
@@ -99,10 +100,9 @@ def _steps(times: Array, labels: Labels, axis: int) -> tuple[Array, float]:
             f"runs as a list. {_AS_GIVEN}"
         )
     dates = as_dates(index)
-    if dates is not None and len(dates) > 10 and dates.dayofweek.max() < 5 and moves.min() == 1:
-        days = dates.sort_values().tz_localize(None).to_numpy("M8[D]")
-        if (counts := np.busday_count(days[:-1], days[1:])).all():  # working days
-            return counts, 1.4
+    if dates is not None and are_working_days(dates := dates.sort_values()):
+        days = dates.tz_localize(None).to_numpy("M8[D]")
+        return np.busday_count(days[:-1], days[1:]), 1.4
     for step in (usual_step(times), moves.min()):
         step = moves[np.abs(moves - step) < 0.5 * step].mean()
         counts = np.rint(moves / step).clip(1)
@@ -197,12 +197,11 @@ class SequenceModel(_Fitted):
             known = known or line
             sequences.append(line.spread(values.astype(np.float64, copy=False)))
             lines.append(line)
-        if any(
-            line.unit == lines[0].unit and not 0.9 < line.step / lines[0].step < 1.1
-            for line in lines
-        ):
-            steps = listing(dict.fromkeys(f"{line.step:.4g}" for line in lines))
-            raise InputError(f"The sequences differ in step: {steps}. Resample them. {_AS_GIVEN}")
+            if line.unit == known.unit != "steps" and not 0.9 < line.step / known.step < 1.1:
+                raise InputError(
+                    f"The sequences differ in step: {known.step:.4g} and {line.step:.4g} "
+                    f"{line.unit}. Resample them. {_AS_GIVEN}"
+                )
         shape = sequences[0].shape[1:]
         return (
             [s.reshape(len(s), *shape) for s in sequences],

@@ -130,7 +130,12 @@ def parse_table(text: str, options: Options, separator: str | None = None) -> Ta
     if decimal == ",":
         options.notes.append("decimal commas")
         frame = _body(text, separator, body[0].line, len(names), str)
-    frame, strays = _typed(_without_summary(frame, options), names, verbatim, decimal, options)
+    lines = (frame := _without_summary(frame, options)).index
+    frame, strays = _typed(frame, names, verbatim, decimal, options)
+    if len(names) == 1 and frame.dtypes.iloc[0].kind == "f" and not options.categories:
+        # In a single column an empty line is a gap, unless the whole file is double-spaced.
+        every = np.arange(lines[0], lines[-1] + 1) if len(lines) else lines
+        frame = frame.reindex(lines if len(lines) <= 0.55 * len(every) else every)
 
     # A column with neither a name nor a value is a stray separator.
     kept = [k for k, name in enumerate(names) if (name and named) or frame[k].notna().any()]

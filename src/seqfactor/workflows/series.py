@@ -78,6 +78,7 @@ def analyze_series(
     oscillations = tested(
         (np.full(len(weights), unit), [courses, np.ones((1, len(weights)))]), series, order
     )
+    parts = parts if len(weights) > 1 else parts.set_axis(["series"], axis=1)
     table = {"name": parts.columns, "share": variances / variances.sum(), "weight": weights * unit}
     table["stability"] = np.where(variances < 1e-20, 1.0, matches.max(axis=1).clip(0, 1))
     components = pd.DataFrame(table, component_names(len(weights)))
@@ -101,7 +102,7 @@ def analyze_series(
         model.preparation_ = steps
     return Analysis(
         **known,
-        residuals=series.copy(data=np.where(gaps, np.nan, parts[["rest"]])),
+        residuals=series.copy(data=np.where(gaps, np.nan, parts.iloc[:, -1:])),
         completed=completed,
         model=model,
         components=components.join(oscillations.table.drop(columns="share")),

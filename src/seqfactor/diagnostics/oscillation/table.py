@@ -11,6 +11,7 @@ from seqfactor.core.factor_model import factors_like
 from seqfactor.core.labels import Labels, component_names
 from seqfactor.core.ordering import Coordinates, arrangement, is_geometric, quantity
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
+from seqfactor.core.sequences import are_several
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, dense_stretch, merge_ties
 from seqfactor.diagnostics.oscillation.search import search
@@ -76,7 +77,8 @@ def oscillation_test(
         smoothness is enough to explain it), "aperiodic" or "undetermined". ``p_value`` allows
         for the search over frequencies. ``period``, ``period_low`` and ``period_high`` are given
         for rhythms and near misses. ``share`` is the component's share of the variance, and
-        ``reason`` the verdict in words. ``attrs["unit"]`` is the unit of the periods.
+        ``reason`` the verdict in words. ``attrs["unit"]`` is the unit of the periods. For an `SSA`,
+        ``group`` names the part that each component belongs to.
 
     Examples
     --------
@@ -90,6 +92,9 @@ def oscillation_test(
         warn(note)
     for period in found.missed:
         warn(f"No component listed carries the data's rhythm of {quantity(period, found.unit)}.")
+    if hasattr(model, "decompose"):
+        names = {k: name for name, group in model.groups_.items() for k in group}
+        found.table["group"] = [names[k] for k in range(len(names))]
     return found.table
 
 
@@ -99,6 +104,8 @@ def examine(
     POSITIVE_INT.check("n_components", n_components)
     PROBABILITY.check("alpha", alpha)
     rng = generator(0 if random_state is None else random_state)
+    if are_several(X) and hasattr(model, "timelines_"):
+        raise InputError("The oscillation test takes one sequence at a time, not a list.")
     values, labels = numeric(X)
     if values.ndim == 1:
         values = values[:, None]

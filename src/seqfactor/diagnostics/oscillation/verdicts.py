@@ -79,7 +79,8 @@ class Courses:
         stands_out = inside > np.median(flanks, axis=0) * (10 if peak.steady else 6 * reach)
         held = inside * self.energies * (stands_out | (inside > 0.1)) * (inside > 1e-4)
         much = held > max(0.15 * self.energy(peak), held.max() / 2)
-        return inside * ((inside >= 1 / 3) | much)
+        beside = inside * self.energies < 0.002 * self.energy(peak)  # noise at the same frequency
+        return inside * ((inside >= 1 / 3) & ~beside | much)
 
     def repeats(self, k: int, peak: Peak) -> bool:
         """Whether a course comes back after one period, as spikes do that no sinusoid fits."""

@@ -66,7 +66,9 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         moved = [line.axis, *(d for d in range(ndim) if d != line.axis)]
         if self.axes is None:
             axes = list(range(len(self.window))) if np.ndim(self.window) else [line.axis]
-        elif isinstance(self.axes, list | tuple) and not isinstance(self.axes[0], bool):
+        elif isinstance(self.axes, list | tuple) and not all(
+            isinstance(a, bool) for a in self.axes
+        ):
             axes = [line.labels.axis(axis, "axes") for axis in self.axes]
         else:
             axes = line.labels.axes(self.axes, "axes")
@@ -79,7 +81,9 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         plan = zip(axes, *(np.broadcast_to(v, len(axes)).tolist() for v in given))
         # For each embedded axis of the sequences as they are held: its window, step and delay.
         self.plan_ = {
-            moved.index(axis): tuple(rest) for axis, *rest in plan if rest[0] > 1 or len(axes) == 1
+            moved.index(axis): tuple(rest)
+            for axis, *rest in plan
+            if rest[0] > 1 or np.max(self.window) == 1
         }
         self.plan_, self.shape_ = dict(sorted(self.plan_.items())), sequences[0].shape[1:]
         for axis, (window, _, delay) in self.plan_.items():
@@ -148,7 +152,7 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
     def inverse_transform(self, windows: Any) -> Any:
         """The mean of each sample's copies, which is the nearest sequence; NaN where it has none.
 
-        Windows as many as those of the training data get its length and labels back.
+        The windows of the training data get its length and labels back; others give an array.
         """
         self._check_fitted()
         several = are_several(windows)
@@ -173,15 +177,18 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
                 f"These windows have the shape {values.shape}; give them as transform does."
             )
         window, step, delay = self.plan_.get(0, (1, 1, 1))
-        known = len(values) == present.sum() and (
-            line.labels.kind == "array"
-            or not hasattr(given, "index")
-            or len(rows) > 1
-            or given.index.equals(self._indexes(line)[0])
-        )
+        known = len(values) == present.sum()
+        if known and line.labels.kind != "array":  # other windows must not get the old labels
+            own = (
+                given.indexes.get(given.dims[0])
+                if hasattr(given, "dims")
+                else getattr(given, "index", None)
+            )
+            own = own.get_level_values(0).unique() if isinstance(own, pd.MultiIndex) else own
+            known = own is not None and own.equals(self._indexes(line)[0])
         if known and not present.all():
-            own, values = values, np.full((len(present), *inner), np.nan)
-            values[present] = own
+            some, values = values, np.full((len(present), *inner), np.nan)
+            values[present] = some
         length = line.length if known else (len(values) - 1) * step + (window - 1) * delay + 1
         sums, counts = np.zeros((2, length, *self.shape_))
         for lags in product(*(range(plan[0]) for plan in self.plan_.values())):

@@ -24,7 +24,14 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.sequences import SequenceModel, are_several
 from seqfactor.core.tensors import warn_of_empty
-from seqfactor.methods.hankel.filling import Rung, best_rung, corrected, first_guess, settle
+from seqfactor.methods.hankel.filling import (
+    Rung,
+    best_rung,
+    corrected,
+    first_guess,
+    is_aliased,
+    settle,
+)
 from seqfactor.methods.hankel.layout import Window, time_first, window_for
 from seqfactor.methods.hankel.spectrum import unit_of
 from seqfactor.methods.lowrank.multilinear import capped, listed_ranks
@@ -115,7 +122,10 @@ class HankelTucker(TransformerMixin, SequenceModel):
 
     def _fit(self, sequences: list[Array]) -> None:
         self.unit_ = unit = unit_of(given := self._one(sequences))
-        values, gaps, line = given / unit, np.isnan(given), self.timelines_[0]
+        # A level so high would leave the Gram matrices no digits for the rest.
+        mean = np.nanmean(given / unit)
+        self.level_ = level = mean * (abs(mean) > 1e3 * np.nanstd(given / unit))
+        values, gaps, line = given / unit - level, np.isnan(given), self.timelines_[0]
         self.window_ = usual_window(values, ordered_axes(values) + [0] * (self.order is not None))
         if self.window is not None:
             self.window_ = window_for(
@@ -141,8 +151,10 @@ class HankelTucker(TransformerMixin, SequenceModel):
         )
         bases = [basis for fold in folded.folds for basis in fold.bases]
         self.factors_ = [None if b is None else (b * peak_signs(b)).T for b in bases]
-        self.ranks_, self.fitted_ = tuple(ranks), fitted.ravel()
-        self.error_ = float(np.sqrt(np.nansum((values - fitted) ** 2) / np.nansum(values**2)))
+        self.ranks_, self.fitted_ = tuple(ranks), fitted.ravel() + level
+        self.error_ = float(
+            np.sqrt(np.nansum((values - fitted) ** 2) / np.nansum((values + level) ** 2))
+        )
 
     def _incremented(self, values: Array, gaps: Array) -> tuple[list[int], Array]:
         """The ranks, and the data as filled on the way to them."""
@@ -179,7 +191,7 @@ class HankelTucker(TransformerMixin, SequenceModel):
         if (gaps := np.isnan(given)).any():
             window_for(self.window_, given.shape, self.window_)
             folded, free, known = self._folded(given.shape), [], iter(self.factors_)
-            values = first_fill(given / self.unit_, gaps, self.window_)
+            values = first_fill(given / self.unit_ - self.level_, gaps, self.window_)
             for fold in folded.folds:
                 first, *positions = (next(known) for _ in fold.modes)
                 fold.hold(None if first is None else first.T)
@@ -188,7 +200,7 @@ class HankelTucker(TransformerMixin, SequenceModel):
                     *(p if p is None else min(p.shape[1], fold.modes[1]) for p in positions),
                 ]
             fitted = refilled(folded, free, values, gaps, self.max_iter, self.tol)[0]
-            given = np.where(gaps, fitted * self.unit_, given)
+            given = np.where(gaps, (fitted + self.level_) * self.unit_, given)
         filled = line.attach(given.astype(dtype))
         return [filled] if are_several(X) else filled
 
@@ -246,8 +258,11 @@ def refilled(
         fitted = folded.averaged(folded.sweep(values, ranks))
         return fitted, float(np.vdot(values * folded.weights, values - fitted) / total)
 
-    fitted, run = settle(smoother, start, gaps, max_iter, tol)
     axes = [axis for axis, fold in enumerate(folded.folds) if fold.window > 1]
+    if is_aliased(gaps, axes):  # the straight lines stay
+        fitted, run = settle(smoother, start, np.zeros_like(gaps), max_iter, tol)
+        return np.where(gaps, start, fitted), run
+    fitted, run = settle(smoother, start, gaps, max_iter, tol)
     return np.where(gaps, corrected(fitted, start, gaps, axes), fitted), run
 
 

@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt, find_objects, label, uniform_filter
+from scipy.ndimage import distance_transform_edt, find_objects, label
 
 from seqfactor.core.anderson import fixed_point
 from seqfactor.core.driver import Run
@@ -13,7 +13,7 @@ from seqfactor.core.errors import InputError
 from seqfactor.numerics import gaps as shapes
 from seqfactor.numerics.hankel import Hankel
 from seqfactor.numerics.kernels import pair_products, unpack_pairs
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, unfold
 from seqfactor.numerics.recurrences import recurrent, slack
 from seqfactor.numerics.svd import orthonormal_rows
 
@@ -25,11 +25,29 @@ _PATIENCE = 3
 
 
 def first_guess(values: Array, gaps: Array, axes: Iterable[int]) -> Array:
-    """Each gap as its nearest observed cell along ``axes``, blurred."""
-    near = [1.0 if d in set(axes) else 1e6 for d in range(values.ndim)]
-    filled = values[*distance_transform_edt(gaps, near, False, True)]
-    sizes = [3 if step == 1 else 1 for step in near]
-    return np.where(gaps, uniform_filter(filled, sizes, mode="nearest"), values)
+    """Straight lines along ``axes``; where none reaches a gap, the nearest observed cell."""
+    axes, unknown = list(axes), np.where(gaps, np.nan, values)
+    sums, weights = np.zeros((2, *values.shape))
+    for axis in axes:
+        left, right, back, ahead = shapes.neighbours(unknown, axis, np.arange(values.shape[axis]))
+        for value, distance in [(left, back + 1e-9), (right, ahead + 1e-9)]:
+            sums += value / distance
+            weights += 1 / distance
+    filled = np.where(gaps, sums / (weights + 1e-300), values)
+    if (unreached := weights == 0).any():
+        steps = [1.0 if axis in axes else 1e6 for axis in range(values.ndim)]
+        return filled[*distance_transform_edt(unreached, steps, False, True)]
+    return filled
+
+
+def is_aliased(gaps: Array, axes: Iterable[int]) -> bool:
+    """Whether only every so many steps are observed. A wave and its alias then fit equally well."""
+    for axis in axes:
+        steps = np.flatnonzero(~np.ravel(unfold(gaps, axis).all(axis=1)))
+        stride = int(np.median(np.diff(steps))) if len(steps) > 5 else 1
+        if stride > 1 and np.bincount(steps % stride).max() > 0.9 * len(steps):
+            return True
+    return False
 
 
 def settle(smoother: Smoother, values: Array, gaps: Array, max_iter: int, tol: float) -> Rung:
@@ -80,9 +98,14 @@ def ladder(
     rank fill a gap, where it would otherwise only keep the first guess.
     """
     values = first_guess(operator.values, gaps, range(1, gaps.ndim))
+    if is_aliased(gaps, range(1, gaps.ndim)):
+        yield values, Run([], [], True)
+        return
     for rank in ranks_up_to(top):
         now = operator.like(values)
-        precision = (max_iter, tol) if rank == top else (10, 1e-4)
+        precision = (
+            (max_iter, tol) if rank == top else (int(10 / (1 - min(gaps.mean(), 0.9)) ** 1.2), 1e-5)
+        )
         fitted, run = settle(subspace(now, now.leading(rank, 1e-2)[1]), values, gaps, *precision)
         yield corrected(fitted, values, gaps, range(1, gaps.ndim)), run
 
@@ -110,13 +133,22 @@ def best_rung(
     rng, trials = np.random.default_rng(0), []
     like = gaps if gaps.any() else np.arange(gaps.size).reshape(gaps.shape) == 0
     kinds, pieces = shapes.classify(like, shapes.telling_lengths(like), {})
-    for _ in range(int(np.clip(3000 // gaps.size, 1, 3))):
+    while len(trials) < (
+        5 if sum(map(np.count_nonzero, trials)) < 60 else np.clip(3000 // gaps.size, 1, 3)
+    ):
         hidden = shapes.look_alikes(kinds, pieces, rng) & seen
-        trials += [hidden] * bool(hidden.any())
+        if not 0 < hidden.sum() <= 0.3 * seen.sum() + 1:  # gaps too wide to copy are widened
+            distances = distance_transform_edt(~like) + rng.random(gaps.shape)
+            trials.append(seen & (distances <= np.quantile(distances[seen], 0.15)))
+            break
+        trials.append(hidden)
+    trials = [hidden for hidden in trials if (seen & ~hidden).any()]
+    # Few hidden cells tell two fills apart only roughly, and then the plainer one is kept.
+    margin = 1.01 + 2 / (sum(map(np.count_nonzero, trials)) + 10)
     errors: list[float] = []
     for rungs in zip(*(climb(gaps | hidden) for hidden in trials)):
         errors.append(sum(np.sum((fit - values)[at] ** 2) for (fit, _), at in zip(rungs, trials)))
-        best = int(np.argmax(np.array(errors) <= 1.01 * min(errors)))
+        best = int(np.argmax(np.array(errors) <= margin * min(errors)))
         if errors[-1] < 1e-12 * values[seen].var() * trials[0].sum():
             break
         # Nothing is gained until a rank takes in the whole of the leading cycles.

@@ -39,30 +39,41 @@ def _apart(first: Array, second: Array) -> Array:
     return np.where((ways[0].sum(-1) <= ways[1].sum(-1))[..., None], *ways)
 
 
-def _taper(length: int) -> Array:
+def _taper(length: int, share: float) -> Array:
     edge = np.minimum(np.arange(1, length + 1), np.arange(length, 0, -1))
-    return np.sin(np.pi / 2 * np.minimum(edge / (1 + 0.08 * length), 1)) ** 2
+    return np.sin(np.pi / 2 * np.minimum(edge / (1 + share * length), 1)) ** 2
+
+
+def _levelled(run: Array) -> Array:
+    """A run less its mean, and a series less its parabola too."""
+    run = run - run.mean(tuple(range(1, run.ndim)), keepdims=True)
+    if run.ndim > 2 or run.shape[1] < 8:
+        return run
+    terms = np.linalg.qr(np.vander(np.linspace(-1, 1, run.shape[1]), 3))[0]
+    return run - run @ terms @ terms.T
 
 
 class _Periodogram:
-    """The data's power by frequency, in units of the variance of white noise."""
+    """The data's power by frequency, in units of the variance of white noise.
 
-    def __init__(self, values: Array, edges: list[int], seen: float) -> None:
-        axes = tuple(range(1, values.ndim))
-        runs = np.split(values, edges[1:-1], axis=1)
-        centred = np.concatenate([run - run.mean(axes, keepdims=True) for run in runs], axis=1)
-        tapers = [np.hstack([_taper(run.shape[1]) for run in runs]), *map(_taper, values.shape[2:])]
-        taper = reduce(np.multiply.outer, tapers)
-        self.sizes = np.array([max(run.shape[1] for run in runs), *values.shape[2:]])
+    The ends are faded over a ``share`` of the length. A long fade keeps a strong wave from leaking
+    into its own flanks, and a short one keeps a wave that dies out early.
+    """
+
+    def __init__(self, runs: list[Array], share: float, seen: float) -> None:
+        first, others = [run.shape[1] for run in runs], runs[0].shape[2:]
+        tapers = [np.hstack([_taper(n, share) for n in first]), *(_taper(n, share) for n in others)]
+        taper, self.sizes = reduce(np.multiply.outer, tapers), np.array([max(first), *others])
         shape = tuple(fft.next_fast_len(2 * n, real=True) for n in taper.shape)
-        power = sum(np.abs(fft.rfftn(row * taper, shape)) ** 2 for row in centred)
+        power = sum(np.abs(fft.rfftn(row * taper, shape)) ** 2 for row in np.concatenate(runs, 1))
         waves = frequencies(shape)
         ranking = np.argsort(radii := np.linalg.norm(waves, axis=1), kind="stable")
         self.waves, self.radii = waves[ranking], radii[ranking]
         self.power = np.ravel(power)[ranking] / np.sum(taper**2)
+        self.is_sharp = share < 0.25
         self.floor = np.median(self.power) / np.log(2)
         # A wave goes on through the gaps that it has filled, and the noise does not.
-        self.needed = (np.log(taper.size) + 4) / seen**2
+        self.needed = (np.log(taper.size) + 4) * (1 if self.is_sharp else 3) / seen**2
 
     def _ring(self, low: float, high: float) -> slice:
         return slice(*np.searchsorted(self.radii, [low, high]))
@@ -86,6 +97,12 @@ class _Periodogram:
         if not near.any():
             return False
         top = np.argmax(self.power[ring] * near)
+        radius, step = self.radii[ring][top], 1 / self.sizes.min()
+        # A wave of few turns has no flanks to speak of, but it may be most of what there is.
+        if len(self.sizes) == 1 and 2.4 <= radius / step < 8:
+            own = self.power[self._ring(radius - 0.8 * step, radius + 0.8 * step)].sum()
+            if own > 0.75 * self.power.sum() and self.is_sharp:
+                return True
         return bool(self.power[ring][top] > self.needed * self.background(self.waves[ring][top]))
 
 
@@ -112,15 +129,20 @@ def find_parts(
     A component is signal if it stands above the noise, and is slow or lies at a peak of the
     spectrum. The roots of their shift matrix then part them, even where the SVD has mixed them.
     """
-    window, spectrum = np.array(operator.window), _Periodogram(operator.values, edges, seen)
+    runs = list(map(_levelled, np.split(operator.values, edges[1:-1], axis=1)))
+    views = [_Periodogram(runs, share, seen) for share in (0.08, 0.5)]
+    window, spectrum = np.array(operator.window), views[0]
     short, long = sorted([operator.shape[0], operator.shape[1] / len(operator.values)])
     noise = long * chdtri(freedom := 3 * long / short, 0.02 / max(short, 1)) / freedom
     waves, squares = _dominant(vectors, operator.window), singular**2
-    real = singular > 1e-9 * singular[0]
+    real = singular > 1e-12 * singular[0]
     clean = np.flatnonzero(real[:-1] & (singular[:-1] > _CLEAN * singular[1:]))
     exact = np.arange(len(singular)) <= clean.max(initial=-1)
     cyclic = real & [
-        square > noise / 3 * spectrum.background(wave) and spectrum.peaks_at(wave, 0.5 / window)
+        any(
+            square > noise / 3 * v.background(wave) and v.peaks_at(wave, 0.5 / window)
+            for v in views
+        )
         for square, wave in zip(squares, waves)
     ]
     radii = np.linalg.norm(waves, axis=1)
@@ -140,7 +162,10 @@ def find_parts(
     turning &= radii > 2 * np.linalg.norm(widths, axis=1)
     is_exact = exact[signal].all() and singular[len(signal) - 1] > 1e-6 * singular[0]
     if not is_exact:
-        turning &= [spectrum.peaks_at(f, width + 0.1 / window) for f, width in zip(waves, widths)]
+        turning &= [
+            any(v.peaks_at(f, width + 0.1 / window) for v in views)
+            for f, width in zip(waves, widths)
+        ]
     reach = (1e-3 if is_exact else 1.5) / spectrum.sizes + np.minimum(widths, widths[:, None])
     close = (_apart(waves, waves[:, None]) <= reach).all(axis=2) & turning & turning[:, None]
     clusters = connected_components(close, directed=False)[1]

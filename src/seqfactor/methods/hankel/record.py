@@ -1,10 +1,12 @@
 """Data on their way into SSA: which cells count, and the filling of those that are missing."""
 
 from collections import deque
+from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 
-from seqfactor.core.errors import InputError, listing
+from seqfactor.core.errors import InputError, listing, warn
 from seqfactor.core.sequences import Timeline
 from seqfactor.methods.hankel import filling
 from seqfactor.methods.hankel.forecasting import Forecaster
@@ -30,7 +32,13 @@ class Record:
     Of the ``gaps``, the ``ends`` only shorten a series; the ``holes`` lie in windows that count.
     """
 
-    def __init__(self, values: Array, layout: Layout, region: Array | None, line: Timeline) -> None:
+    def __init__(
+        self,
+        values: Array,
+        layout: Layout,
+        region: Array | None = None,
+        line: Timeline | None = None,
+    ) -> None:
         self.values, self.layout = values, layout
         gaps = np.isnan(values) if region is None else np.isnan(values) | ~region
         self.gaps: Array | None = None
@@ -46,10 +54,14 @@ class Record:
         if self.valid is not None and not self.valid.any():
             raise InputError("No window fits inside the region. Give a smaller window.")
 
-    def _refuse_empty(self, gaps: Array, line: Timeline) -> None:
+    def _refuse_empty(self, gaps: Array, line: Timeline | None) -> None:
         for run in np.split(gaps, self.layout.edges[1:-1], axis=1):
             if (empty := run.reshape(len(run), -1).all(axis=1)).any():
-                names = line.channels()[empty] if len(self.layout.window) == 1 else ["a channel"]
+                names = (
+                    line.channels()[empty]
+                    if line and len(self.layout.window) == 1
+                    else ["a channel"]
+                )
                 raise InputError(f"Nothing is observed in {listing(names)}. Drop that series.")
 
     def _outside(self, gaps: Array) -> Array:
@@ -82,6 +94,7 @@ class Record:
     def best_rank(self, top: int) -> int:
         operator = self.operator
         seen = ~self.holes & (operator.weights > 0)
+        top = min(top, max(int(seen.sum()) // 6, 1))
         rung = filling.best_rung(
             lambda gaps: filling.ladder(operator, gaps, top), self.values, self.holes, seen
         )
@@ -107,7 +120,8 @@ class Record:
 
     def fill_from(self, vectors: Array, max_iter: int, tol: float) -> None:
         """Fill holes and ends by vectors that are held."""
-        if self.holes.any() and len(vectors):
+        aliased = filling.is_aliased(self.holes, range(1, self.holes.ndim))
+        if self.holes.any() and len(vectors) and not aliased:
             smoother = filling.subspace(self.operator, vectors, held=True)
             fitted, _ = filling.settle(smoother, self.values, self.holes, max_iter, tol)
             fitted = filling.corrected(fitted, self.values, self.holes, range(1, fitted.ndim))
@@ -117,7 +131,7 @@ class Record:
 
     def extend(self, vectors: Array) -> None:
         """Forecast into the ends, but never far beyond the range of the values."""
-        tracks = self.layout.tracks(self.ends)
+        tracks, runaway = self.layout.tracks(self.ends), False
         for way in (1, -1):
             ends = [
                 self.values[channel, last:stop]
@@ -132,4 +146,19 @@ class Record:
                 continue  # the nearest observed value stays
             for end, row, (channel, first, last) in zip(ends, rows, tracks):
                 low, high = np.quantile(self.values[channel, first:last], [0, 1])
-                end[:] = np.nan_to_num(row[: len(end)]).clip(2 * low - high, 2 * high - low)
+                reach, row = 20 * (high - low), np.nan_to_num(row[: len(end)])
+                end[:] = row.clip(low - reach, high + reach)
+                runaway |= not np.allclose(end, row)
+        if runaway:
+            warn("The forecast into the missing ends ran away, and was cut off. Do not rely on it.")
+
+    def rungs(self, top: int, max_iter: int, tol: float) -> Iterator[Array]:
+        """The values as each rank up to ``top`` fills them."""
+        ranks, holes = filling.ranks_up_to(top), self.holes
+        fills = filling.ladder(self.operator, holes, top, max_iter, tol) if holes.any() else None
+        for rank, rung in zip(ranks, fills or repeat(None)):
+            if rung is not None:
+                self.values[holes] = rung[0][holes]
+            if self.ends is not None:
+                self.extend(self.operator.leading(rank, 1e-2)[1])
+            yield self.values.copy()

@@ -9,10 +9,11 @@ import pandas as pd
 from scipy import fft
 from sklearn.base import TransformerMixin
 
-from seqfactor.core.errors import InputError, listing, require_memory
+from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import POSITIVE, POSITIVE_INT, is_integer, one_or_many
 from seqfactor.core.sequences import SequenceModel, Timeline, are_several, one_or_all
+from seqfactor.core.tensors import numeric
 from seqfactor.methods.hankel.grouping import frequencies
 from seqfactor.methods.hankel.layout import Layout
 from seqfactor.numerics.hankel import Hankel, Shape
@@ -41,9 +42,9 @@ class Spectrum(TransformerMixin, _Fitted):
         """The series of each group, which is an array of components."""
         raise NotImplementedError
 
-    def _names(self) -> Mapping[str, Any]:
-        """The groups that have a name."""
-        return {}
+    def _group(self, group: Any) -> Any:
+        """A group as `_parts` takes it."""
+        return self._chosen(group)
 
     def _layout(self, lines: list[Timeline] | None = None) -> Layout:
         known = self.timelines_[0]
@@ -68,35 +69,26 @@ class Spectrum(TransformerMixin, _Fitted):
             return np.arange(count)[group or slice(None)]
         numbers = list(group) if pd.api.types.is_list_like(group) else [group]
         if not all(is_integer(k) and 0 <= k < count for k in numbers):
-            names = listing(self._names(), 20)
             raise InputError(
-                f"{group!r} is not a group of components. Give numbers from 0 to {count - 1}"
-                + (f", or one of {names}." if names else ".")
+                f"{group!r} is not a group of components. Give numbers from 0 to {count - 1}."
             )
         return np.unique(np.array(numbers, int))
 
     def reconstruct(self, groups: Any = None) -> Any:
         """The sum of some components, in the shape of the training data and gaps included.
 
-        A group is a component's number (from 0), a list of them, or the name of a part; by
-        default it is all components. A list of groups gives a list, and a dict a dict.
+        A group is a component's number (from 0), the name of a part, or a list of these; by default
+        it is all components. A list of lists gives a list, and a dict a dict.
         """
-        listed = isinstance(groups, list | tuple) and not all(map(is_integer, groups))
-        wanted = (
-            list(groups.values()) if isinstance(groups, Mapping) else groups if listed else [groups]
-        )
-        operator = self._operator()
-        names = self._names() if any(isinstance(group, str) for group in wanted) else {}
-        wanted = [
-            names[g] if isinstance(g, str) and g in names else self._chosen(g) for g in wanted
-        ]
-        found = list(map(self._like_training, self._parts(operator, wanted)))
-        return (
-            dict(zip(groups, found)) if isinstance(groups, Mapping) else one_or_all(found, listed)
-        )
+        operator, named = self._operator(), isinstance(groups, Mapping)
+        listed = isinstance(groups, list | tuple) and any(map(pd.api.types.is_list_like, groups))
+        wanted = groups.values() if named else groups if listed else [groups]
+        parts = self._parts(operator, list(map(self._group, wanted)))
+        found = list(map(self._like_training, parts))
+        return dict(zip(groups, found)) if named else one_or_all(found, listed)
 
     def _left(self, group: Any) -> Array:
-        left = self.series_ - self._parts(self._operator(), [self._chosen(group)])[0]
+        left = self.series_ - self._parts(self._operator(), [self._group(group)])[0]
         return left if self.gaps_ is None else np.where(self.gaps_, np.nan, left)
 
     def residual(self, group: Any = None) -> Any:
@@ -123,9 +115,9 @@ class Spectrum(TransformerMixin, _Fitted):
         filled = self._embedded(sequences, self._layout(lines)).values
         return one_or_all(self._labelled(filled, lines, dtype), are_several(X))
 
-    def _elementary(self, operator: Hankel, chosen: Any = None) -> Array:
+    def _elementary(self, operator: Hankel) -> Array:
         """The series of single components, along a last axis."""
-        groups = self._chosen(chosen)[:, None]
+        groups = self._chosen(None)[:, None]
         size = 16.0 * operator.values.size * len(groups)
         require_memory(size, "The series of every component", "Ask for fewer components.")
         return np.stack(self._parts(operator, list(groups)), axis=-1)
@@ -157,7 +149,12 @@ class Spectrum(TransformerMixin, _Fitted):
     def inverse_transform(self, columns: Any) -> Array:
         """The sum of the columns that ``transform`` gave, as an array with time first."""
         self._check_fitted()
-        return np.asarray(columns).reshape(-1, *self._layout().others, self.n_components_).sum(-1)
+        values, width = numeric(columns)[0], self.n_features_in_ * self.n_components_
+        if values.ndim != 2 or values.shape[1] != width:
+            raise InputError(
+                f"Give the {width} columns of transform, not the shape {values.shape}."
+            )
+        return values.reshape(-1, *self._layout().others, self.n_components_).sum(axis=-1)
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The names of the columns that ``transform`` returns."""

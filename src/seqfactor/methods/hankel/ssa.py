@@ -11,7 +11,6 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import record
 from seqfactor.core.errors import InputError, require_memory, warn
 from seqfactor.core.labels import component_names
-from seqfactor.core.ordering import quantity
 from seqfactor.core.parameters import (
     POSITIVE_INT,
     PROBABILITY,
@@ -26,10 +25,11 @@ from seqfactor.core.parameters import (
 from seqfactor.core.sequences import one_or_all
 from seqfactor.core.tensors import numeric
 from seqfactor.methods.hankel.forecasting import Forecaster
-from seqfactor.methods.hankel.grouping import Part, find_parts, members, roots_of
+from seqfactor.methods.hankel.grouping import roots_of
 from seqfactor.methods.hankel.layout import Layout, Window, time_first, window_for
+from seqfactor.methods.hankel.parts import Named, Oblique
 from seqfactor.methods.hankel.record import Record, half_of
-from seqfactor.methods.hankel.spectrum import Spectrum, unit_of
+from seqfactor.methods.hankel.spectrum import unit_of
 from seqfactor.numerics.hankel import Hankel
 from seqfactor.numerics.products import Array
 
@@ -37,7 +37,7 @@ _MOST = 50
 
 
 @estimator
-class SSA(Spectrum):
+class SSA(Named):
     """Split a series, several channels or an image into a trend, cycles and noise.
 
     Singular spectrum analysis [1]_ takes the SVD of the matrix whose columns are all windows of
@@ -125,6 +125,8 @@ class SSA(Spectrum):
         self.window_ = window_for(
             time_first(self.window, self.timelines_[0].axis), shape, half_of(sequences)
         )
+        if self.window is None and 5 * shape[0] < max(map(len, sequences)):
+            warn(f"A sequence of only {shape[0]:,} rows keeps the window short. Leave it out.")
         layout = self._layout()
         values = layout.pack(sequences)
         self.scale_ = np.full((len(values), *(1,) * len(layout.window)), unit := unit_of(values))
@@ -176,106 +178,15 @@ class SSA(Spectrum):
             data.fill_from(self._filling(), self.max_iter, self.tol)
         return data.operator
 
-    def _parts(self, operator: Hankel, groups: list[Any]) -> list[Array]:
-        found, bare, every = [], operator.weights == 0, None
-        if bare.any() and self.region_ is None:  # the ends of series that are shorter than others
-            every = Hankel(operator.values, operator.window)
-        for group in groups:
-            pair = group if isinstance(group, tuple) else (self.components_[group],)
-            part = operator.smooth(*pair)
-            if bare.any():
-                part = np.where(bare, np.nan if every is None else every.smooth(*pair), part)
-            found.append(part)
-        return found
-
-    def _found(self) -> tuple[Array, dict[str, Part]]:
-        """The components that are signal, and its parts by name."""
-        layout, line = self._layout(), self.timelines_[0]
-        operator = Hankel(self.series_, layout.window, self.valid_)
-        singular = np.sqrt(self.explained_variance_ratio_ * operator.sum_squares)
-        seen = 1.0 if self.gaps_ is None else 1 - float(self.gaps_.mean(where=operator.weights > 0))
-        signal, others, cycles = find_parts(
-            operator, layout.edges, singular, self.components_, seen
-        )
-        parts = {name: others[name] for name in ["trend"] if name in others}
-        for cycle in cycles:
-            periods = self._described(np.array([cycle.root])).filter(like="period").iloc[0]
-            words = [quantity(period, line.unit if len(periods) == 1 else "") for period in periods]
-            name = f"cycle {' x '.join(words)}"
-            parts[name + "'" * sum(other.startswith(name) for other in parts)] = cycle
-        return signal, parts | others
-
-    def _described(self, roots: Array) -> pd.DataFrame:
-        """Periods and growth in the ordered axis's unit; along other axes they are in steps."""
-        steps = np.r_[self.timelines_[0].step, np.ones(roots.shape[1] - 1)]
-        angles = np.angle(roots) * (np.abs(np.angle(roots)) > 1e-9)
-        first = np.take_along_axis(angles, (angles != 0).argmax(axis=1, keepdims=True), 1)
-        angles = angles * np.where(first < 0, -1, 1) + 0.0
-        with np.errstate(divide="ignore"):
-            found = {"period": 2 * np.pi * steps / angles, "growth": np.log(np.abs(roots)) / steps}
-        ends = [""] if len(steps) == 1 else [f"_{axis}" for axis in range(len(steps))]
-        return pd.DataFrame({f"{k}{end}": v for k in found for end, v in zip(ends, found[k].T)})
-
-    def _names(self) -> dict[str, Any]:
-        """For each part, vectors and their duals."""
-        signal, parts = self._found()
-        whole = {name: np.zeros((self.n_components_,) * 2) for name in ["trend", *parts, "rest"]}
-        for name, part in parts.items():
-            whole[name][np.ix_(signal, signal)] = part.projector
-        whole["rest"] += np.eye(self.n_components_) - sum(whole.values())
-        found = {}
-        for name, projector in whole.items():
-            left, sizes, right = np.linalg.svd(projector)
-            rank = int(np.sum(sizes > 0.5))
-            found[name] = (
-                left.T[:rank] @ self.components_,
-                (right * sizes[:, None])[:rank] @ self.components_,
-            )
-        return found
-
-    @property
-    def groups_(self) -> dict[str, list[int]]:
+    def _signal(self, group: Any) -> Any:
+        """A group; by default the one that forecasts."""
         self._check_fitted()
-        signal, parts = self._found()
-        chosen = members(list(parts.values())) if parts else []
-        groups = {"trend": [], **{name: signal[own].tolist() for name, own in zip(parts, chosen)}}
-        groups.pop("rest", None)
-        return groups | {
-            "rest": sorted(set(range(self.n_components_)).difference(*groups.values()))
-        }
-
-    @property
-    def cycles_(self) -> pd.DataFrame:
-        operator, (signal, parts) = self._operator(), self._found()
-        cycles = {name: part for name, part in parts.items() if part.root is not None}
-        roots = np.reshape([part.root for part in cycles.values()], (-1, len(operator.window)))
-        table = self._described(roots).set_axis(pd.Index(list(cycles), name="cycle"))
-        sizes = self.singular_values_[signal] / self.singular_values_[0]
-        norms = np.array([np.linalg.norm(part.projector * sizes) for part in cycles.values()])
-        table["amplitude"] = (
-            norms * self.singular_values_[0] * np.sqrt(2 / np.prod(operator.shape, dtype=float))
+        return (
+            self._found()[0] if group is None and self.n_components is None else self._group(group)
         )
-        table.attrs["unit"] = self.timelines_[0].unit
-        return table
 
-    def decompose(self) -> dict[str, Any]:
-        """The trend, each cycle, and as the rest all that is left: they add up to the data.
-
-        Cycles of equal size share their singular vectors. They are parted all the same, so a part
-        can differ from the sum of its components in ``groups_``.
-        """
-        operator, names = self._operator(), self._names()
-        del names["rest"]
-        parts = dict(zip(names, self._parts(operator, list(names.values()))))
-        parts["rest"] = self.series_ - sum(parts.values())
-        return {name: self._like_training(part) for name, part in parts.items()}
-
-    def _signal(self, group: Any) -> Array:
-        """A group by its components or its name; by default the one that forecasts."""
-        self._check_fitted()
-        if group is None and self.n_components is None:
-            return self._found()[0]
-        return self._chosen(self.groups_.get(group, group) if isinstance(group, str) else group)
+    def _vectors(self, group: Any) -> Array:
+        return group.vectors if isinstance(group, Oblique) else self.components_[group]
 
     def esprit(self, group: Any = None) -> pd.DataFrame:
         """The ``period``, ``growth`` and ``modulus`` of each root of a group's shift matrix.
@@ -283,14 +194,13 @@ class SSA(Spectrum):
         A cycle has two roots. A modulus above 1 makes a forecast grow without limit. The default
         group is the one that forecasts.
         """
-        vectors, window = self.components_[self._signal(group)], self._layout().window
+        vectors, window = self._vectors(self._signal(group)), self._layout().window
         roots = roots_of(vectors, window)[0] if len(vectors) else np.empty((0, len(window)))
         table = self._described(roots).assign(modulus=np.abs(roots[:, 0]), root=roots[:, 0])
         return table.sort_values("modulus", ascending=False, kind="stable", ignore_index=True)
 
-    def _forecaster(self, horizon: int) -> tuple[Forecaster, Array]:
+    def _forecaster(self, horizon: int, group: Any) -> tuple[Forecaster, Array]:
         """The forecaster, and which of its steps follow the last row, for each series."""
-        self._check_fitted()
         POSITIVE_INT.check("horizon", horizon)
         if len((layout := self._layout()).window) > 1 or self.region_ is not None:
             raise InputError(
@@ -299,14 +209,13 @@ class SSA(Spectrum):
         tracks = layout.tracks(self.ends_)
         late = np.array([whole[2] - own[2] for whole, own in zip(layout.tracks(), tracks)])
         rows = self.direction == "row" or (self.direction == "auto" and len(tracks) > 1)
-        settings = {
-            "method": self.method,
-            "base": self.base,
-            "direction": "row" if rows else "column",
-        }
-        return Forecaster.of(self.series_, tracks, 1, **settings), late[:, None] + np.arange(
-            horizon
+        way = {"method": self.method, "base": self.base, "direction": "row" if rows else "column"}
+        series = (
+            self._parts(self._operator(), [group])[0]
+            if isinstance(group, Oblique)
+            else self.series_
         )
+        return Forecaster.of(series, tracks, 1, **way), late[:, None] + np.arange(horizon)
 
     def _ahead(self, rows: Array, steps: Array) -> Any:
         rows = np.take_along_axis(rows, steps, 1).reshape(len(self.timelines_), -1, steps.shape[1])
@@ -315,8 +224,8 @@ class SSA(Spectrum):
 
     def forecast(self, horizon: int, group: Any = None) -> Any:
         """The next ``horizon`` steps of a group of components, with future labels."""
-        forecaster, steps = self._forecaster(horizon)
-        rows = forecaster.ahead(self.components_[self._signal(group)], steps.max() + 1)
+        forecaster, steps = self._forecaster(horizon, group := self._signal(group))
+        rows = forecaster.ahead(self._vectors(group), steps.max() + 1)
         if not np.abs(rows).max() < 1e30:
             raise InputError("The forecast grows without limit. Use fewer components or steps.")
         if np.abs(rows).max() > 30 * np.abs(self.series_).max():
@@ -327,7 +236,6 @@ class SSA(Spectrum):
         self,
         horizon: int,
         level: float = 0.9,
-        group: Any = None,
         n_resamples: int = 100,
         random_state: Seed = 0,
     ) -> tuple[Any, Any]:
@@ -338,7 +246,7 @@ class SSA(Spectrum):
         """
         PROBABILITY.check("level", level)
         POSITIVE_INT.check("n_resamples", n_resamples)
-        (forecaster, steps), chosen = self._forecaster(horizon), self._signal(group)
+        forecaster, steps = self._forecaster(horizon, chosen := self._signal(None))
         centre = forecaster.ahead(self.components_[chosen], count := steps.max() + 1)
         rng = generator(random_state)
         variances = forecaster.variances(self.components_, chosen, count, n_resamples, rng)

@@ -75,6 +75,8 @@ class TensorSSA(Spectrum):
         self._require(sequences, self.segment_length or 2, "TensorSSA")
         length = self.segment_length or len(sequences[0])
         (window,) = window_for(self.window, (length,), (max(2, (length + 1) // 2),))
+        if window < 2:
+            raise InputError("window=1 embeds nothing. Give at least 2.")
         self.window_, self.valid_ = (window, *(1,) * (sequences[0].ndim - 1)), None
         self.scale_ = np.full((1, 1), unit_of(sequences[0]))
         data = self._record(sequences, self._layout())

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
+from seqfactor.methods.hankel import layout
 from seqfactor.methods.hankel.completion import increments, usual_window
-from seqfactor.methods.hankel.filling import ladder
+from seqfactor.methods.hankel.record import Record
 from seqfactor.methods.lowrank.cp import CP
 from seqfactor.methods.lowrank.penalties import Smooth
 from seqfactor.methods.manybody.interactions import Interactions
@@ -23,7 +24,6 @@ from seqfactor.methods.smooth.trmf import TRMF
 from seqfactor.numerics import kriging, nuclear
 from seqfactor.numerics.folds import Folded
 from seqfactor.numerics.gaps import carried, mean_over, neighbours
-from seqfactor.numerics.hankel import Hankel
 from seqfactor.numerics.products import Array, unfold
 
 _LONGEST_LEARNT = 600  # positions of an axis whose whole covariance is learnt
@@ -133,8 +133,8 @@ Candidate = Callable[[Problem], Iterator[Array]]
 
 def _cp(problem: Problem) -> Iterator[Array]:
     """Masked CP of rising rank, as far as the data and the time allow."""
-    values, layout = problem.values, problem.layout
-    bridged = {d: Smooth(0.1, differences=1) for d in layout.serial if problem.is_empty_along(d)}
+    values, known = problem.values, problem.layout
+    bridged = {d: Smooth(0.1, differences=1) for d in known.serial if problem.is_empty_along(d)}
     most = min(0.5 * np.sum(~problem.gaps) / sum(values.shape), values.size // max(values.shape))
     work = values.size + 60 * sum(values.shape)
     ranks = [
@@ -152,7 +152,7 @@ def _cp(problem: Problem) -> Iterator[Array]:
             tol=1e-4,
             max_iter=40,
             shrinkage=1.0,
-            random_state=layout.rng,
+            random_state=known.rng,
         ).fit(values)
         yield problem.corrected(model.reconstruct())
         if model.error_ < 1e-7:
@@ -214,15 +214,17 @@ def _many_body(problem: Problem, folded: int | None) -> Iterator[Array]:
 
 def _ssa(problem: Problem, axis: int, top: int) -> Iterator[Array]:
     """The fibres along an axis, as the channels of one SSA."""
-    values = np.moveaxis(
-        problem.start - (level := problem.start.mean(axis, keepdims=True)), axis, -1
+    level = problem.start.mean(axis, keepdims=True) * (problem.values.ndim > 1)
+    values = np.where(problem.gaps.all(axis, keepdims=True), problem.start, problem.values) - level
+    rows, length = np.moveaxis(values, axis, -1), values.shape[axis]
+    span = np.ptp(np.flatnonzero(~np.isnan(rows).reshape(-1, length).all(axis=0))) + 1
+    window = max(min(span // 2, max(10 * (problem.layout.seasons[axis] or 0), 1500)), 2)
+    record = Record(
+        rows.reshape(-1, length).copy(),
+        layout.Layout([length], (rows.size // length,), (window, 1)),
     )
-    length, gaps = values.shape[-1], np.moveaxis(problem.gaps, axis, -1)
-    window = min(length // 3, max(10 * (problem.layout.seasons[axis] or 0), 500))
-    operator = Hankel(np.ascontiguousarray(values.reshape(-1, length)), (window,))
-    rungs = ladder(operator, gaps.reshape(-1, length), min(top, window // 2), 10, 1e-4)
-    for fitted, _ in rungs:
-        yield np.moveaxis(fitted.reshape(values.shape), -1, axis) + level
+    for filled in record.rungs(max(min(top, window // 2), 1), 10, 1e-4):
+        yield np.moveaxis(filled.reshape(rows.shape), -1, axis) + level
 
 
 def _hankel_tucker(problem: Problem, window: tuple[int, ...]) -> Iterator[Array]:
