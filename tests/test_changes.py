@@ -121,7 +121,36 @@ def test_changes_are_found_where_they_are(kind):
 def test_steady_series_have_no_changes():
     t = np.arange(1200)
     kinds = [np.cumsum, np.exp, lambda z: t / 99 + z, lambda z: t % 31 + z, lambda z: 1.0 * (z > 1)]
+    kinds += [lambda z: np.sin(t / 58) + z / 10, lambda z: (z - 0.5).clip(0) ** 2]
     assert sum(len(sf.change_points(kind(noise(seed)))) for kind in kinds for seed in range(3)) <= 1
+
+
+STEP = np.arange(1200) >= 600
+AWKWARD = {
+    "a fall": lambda z: z - 4 * STEP,
+    "inside a gap": lambda z: np.where(np.abs(np.arange(1200) - 570) < 30, np.nan, z + 5 * STEP),
+    "mostly gaps": lambda z: np.where(noise(9) < 0.3, np.nan, z + 5 * STEP),
+    "beside an outlier": lambda z: np.where(np.arange(1200) == 99, 3e5, z + 5 * STEP),
+    "on a ramp": lambda z: 10 * np.arange(1200) + z / 10 + 3 * STEP,
+    "of phase": lambda z: np.sin(np.arange(1200) / 4 + np.pi * STEP) + z / 10,
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+@pytest.mark.parametrize("seed", range(3))
+def test_one_awkward_change(kind, seed):
+    found = sf.change_points(AWKWARD[kind](noise(seed))).index
+    assert_allclose(found, [600], atol=40 if kind == "of phase" else 6)
+
+
+def test_a_stream_bridges_gaps_and_goes_forward():
+    x = pd.Series(tones([20, 8], 500), pd.date_range("2020", periods=1000))
+    x.iloc[25::50] = np.nan
+    model = sf.SST(30).fit(x[:300])
+    scores = pd.concat([model.update(x[k : k + 70]) for k in range(300, 1000, 70)])
+    assert scores.max() > 0.1 and 0 < scores.argmax() - 200 < 50
+    with pytest.raises(sf.InputError, match="in order of time"):
+        model.update(x[-5:])
 
 
 def test_the_well_log(public_data):

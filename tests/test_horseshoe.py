@@ -31,7 +31,7 @@ def soils(public_data):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("metric", ["euclidean", "braycurtis"])
+@pytest.mark.parametrize("metric", ["auto", "euclidean", "braycurtis"])
 def test_banded_counts_unfold(seed, metric, rng):
     order = rng.permutation(200)
     found = sf.horseshoe(sf.datasets.banded_counts(random_state=seed)[order], metric)
@@ -107,7 +107,8 @@ def test_any_ordination_will_do(ordination):
 def test_storage_units_gaps_and_copies_change_little(rng):
     X = sf.datasets.banded_counts(random_state=0)
     expected = sf.horseshoe(X).position
-    assert follows(sf.horseshoe(squareform(pdist(X)), "precomputed"), expected) > 0.999
+    roots = np.sqrt(X / X.sum(axis=1, keepdims=True))
+    assert follows(sf.horseshoe(squareform(pdist(roots)), "precomputed"), expected) > 0.999
     for same in (sparse.csr_array(X), X.astype("uint8"), X * 1e200, X * 1e-200):
         assert_allclose(sf.horseshoe(same).position, expected, atol=1e-4)
     for near in (np.where(rng.random(X.shape) < 0.2, np.nan, X), np.tile(X, (3, 1))):
@@ -125,8 +126,30 @@ def test_many_samples_need_no_matrix_of_distances(metric):
     assert found.shape == "arch" and follows(found, places) > 0.98
 
 
+@pytest.mark.parametrize("metric", ["auto", "euclidean", "braycurtis"])
+def test_many_sparse_cells(metric, rng):
+    places = rng.random(3000)
+    X = rng.poisson(2 * np.exp(-(((places[:, None] - rng.random(300)) / 0.1) ** 2)))
+    found = sf.horseshoe(sparse.csr_array(X), metric)
+    assert found.shape == "arch" and follows(found, places) > 0.98
+
+
+def test_depth_and_an_outlier_are_no_gradient(rng):
+    depths = rng.lognormal(0, 0.5, (200, 1))
+    X = rng.poisson(depths * rng.lognormal(0, 1, (2, 200))[rng.integers(2, size=200)])
+    assert sf.horseshoe(X).shape == "none"
+    assert (
+        "only their depth" in sf.horseshoe(rng.poisson(depths * np.ones(200)), "euclidean").reason
+    )
+    X, places = sf.datasets.gradient(random_state=0)
+    X[7, 3] = 1e5
+    found = sf.horseshoe(X)
+    assert found.shape == "arch" and follows(found, places) > 0.97
+
+
 def test_the_soils_follow_ph(soils):
     counts, ph = soils
+    assert follows(sf.horseshoe(counts), ph) >= 0.93
     for table in (counts, counts.div(counts.sum(axis=1), axis=0)):
         found = sf.horseshoe(table, "braycurtis")
         assert found.shape == "arch" and follows(found, ph) >= 0.93

@@ -304,3 +304,10 @@ def test_mistakes_are_named(rng):
     ]:
         with pytest.raises(sf.InputError, match=message):
             call()
+
+
+def test_a_few_glitches_take_no_centre():
+    x = sf.datasets.planted_motifs(random_state=0)[0]
+    x[[100, 2000, 4000]] = 50
+    model = sf.SubsequenceClustering(3, 75, random_state=0).fit(x)
+    assert model.matches_["cluster"].value_counts().min() > 20

@@ -185,6 +185,8 @@ def arrangement(get_rows: Callable[[], Array], labels: Labels, axis: int) -> Coo
         rows = get_rows()
         (given, error), (by_value, _) = likeness(rows), likeness(rows[np.argsort(found.values)])
         if given > max(by_value + 2 * error, 2 * by_value) and not (found.values % 1).any():
+            if IDENTIFIER_NAME.fullmatch(str(labels.names[axis])):
+                return steps
             warn(
                 f"The labels along {labels.names[axis]!r} are out of order, and neighbours are "
                 "more alike as given. They were taken as names, and the rows as evenly spaced."

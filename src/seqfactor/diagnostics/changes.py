@@ -11,6 +11,7 @@ from seqfactor.core.errors import InputError
 from seqfactor.core.sequences import are_several
 from seqfactor.diagnostics.segments import Segments
 from seqfactor.methods.hankel.sst import SST, mean_score
+from seqfactor.numerics.products import Array
 
 
 def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
@@ -20,7 +21,7 @@ def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
     autoregressions, one before and one after, fit best; it stays if they beat a single one by more
     than the Bayesian information criterion and the search over places allow. A rhythm that only
     swells keeps its autoregression, so a peak also stays if the spread steps there. These tests
-    are ours. A gradual change of level may be reported as a few steps.
+    are ours. A change that a smooth curve explains as well is not one.
 
     Parameters
     ----------
@@ -55,17 +56,29 @@ def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame, int]:
     rows = line.rows(np.arange(line.length))
     ranking, channels = np.argsort(rows), line.channels()
     for name, x, score in zip(channels, sequence.reshape(len(sequence), -1).T, scores.T):
-        if not (score := np.nan_to_num(score)).any():
-            continue
-        peaks = find_peaks(score, np.quantile(score, 0.4) + 1e-300, distance=window // 2 + 1)[0]
-        segments = Segments(x, window, len(channels))
-        confirmed = segments.confirmed(peaks.tolist())
-        segments.add_steps(confirmed, peaks[np.argsort(-score[peaks])].tolist())
-        for at, evidence in confirmed.items():
-            row = ranking[np.searchsorted(rows[ranking], at)]
-            found.append((at, name, row, score[max(at - window, 0) : at + window].max(), evidence))
+        # Gaps are closed up, but for a few short ones, whose filling keeps a rhythm in phase.
+        x = x / (np.nanmax(np.abs(x), initial=0) or 1.0)
+        x = model._bridged(x) if np.isnan(x).mean() < 0.2 else x
+        kept = np.flatnonzero(~np.isnan(x))
+        for at, evidence in _changes(x[kept], score[kept], window, len(channels)).items():
+            row = ranking[min(np.searchsorted(rows[ranking], kept[at]), len(rows) - 1)]
+            near = np.nan_to_num(score[max(kept[at] - window, 0) : kept[at] + window])
+            found.append((kept[at], name, row, near.max(), evidence))
     table = pd.DataFrame(found, columns=["at", "series", "row", "score", "evidence"])
     table = table.astype({"row": int, "score": float, "evidence": float})
     table = table.sort_values("at", kind="stable").drop(columns="at")
     labelled = table.set_axis(line.labels.index(line.axis)[table["row"].to_numpy()])
     return line.table(mean_score(scores)), labelled, window
+
+
+def _changes(x: Array, score: Array, window: int, n_series: int) -> dict[int, float]:
+    if len(x) < 12 or not np.ptp(x):
+        return {}
+    unscored, score = np.isnan(score), np.nan_to_num(score)
+    peaks = find_peaks(score, np.quantile(score, 0.4) + 1e-300, distance=window // 2 + 1)[0]
+    blind = np.flatnonzero(unscored[: -2 * window])[2 * window :: 2 * window]
+    segments, ranked = Segments(x, window, n_series), peaks[np.argsort(-score[peaks])].tolist()
+    found = segments.confirmed(np.union1d(peaks, blind).tolist())
+    segments.add_steps(found, ranked)
+    segments.add_breaks(found, ranked, score)
+    return found

@@ -8,6 +8,7 @@ from seqfactor.core.errors import listing
 from seqfactor.core.labels import strip
 from seqfactor.core.preparation import Step, prepare
 from seqfactor.diagnostics.gradients.horseshoe import Horseshoe, horseshoe
+from seqfactor.diagnostics.gradients.ordination import totals_of
 from seqfactor.io.options import Options
 from seqfactor.report.result import Order
 from seqfactor.workflows.choices import order_by_attribute
@@ -22,15 +23,14 @@ def infer_order(
     values, labels = strip(data)
     rows = prepare(values, labels, steps, 0)[0].reshape(len(values), -1)
     axis, kept, note = labels.names[0], ~np.isnan(rows).all(axis=1), ""
-    metric, words = "euclidean", "Euclidean distances"
-    if not steps and rows.min() == 0 and np.mean(rows == 0) > 0.1 and rows.shape[1] >= 10:
-        totals = rows.sum(axis=1, keepdims=True, dtype=float)
-        kept = totals[:, 0] > 0.01 * np.median(totals[totals > 0])
-        rows, metric = rows / np.where(totals, totals, 1), "braycurtis"
-        words = "Bray-Curtis distances between proportions, as the data are like counts"
+    totals = None if steps else totals_of(rows)
+    if totals is not None:
+        kept &= totals > 0.01 * np.median(totals[totals > 0])
     if not kept.all():
         note = f" Left out as all but empty: {listing(labels.index(0)[~kept])}."
-    found = horseshoe(pd.DataFrame(rows[kept], labels.index(0)[kept]), metric, random_state=rng)
+    table, plain = pd.DataFrame(rows[kept], labels.index(0)[kept]), totals is None
+    found = horseshoe(table, "euclidean" if plain else "hellinger", random_state=rng)
+    words = "Euclidean distances" if plain else "Hellinger distances, as the data are like counts"
     if not found.ordered:
         return data, None, found, f"None: no gradient was found by {words}."
     data = data.isel({axis: kept}).assign_coords({_NAME: (axis, found.position.to_numpy())})

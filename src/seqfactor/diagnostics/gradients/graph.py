@@ -49,10 +49,16 @@ def flows_across(weights: Any, order: Array, closed: bool) -> Array:
     return flows / max(np.median(flows), 1e-9)
 
 
-def pieces_of(weights: Any, order: Array) -> list[Array]:
-    """The points between those cuts in the order that hardly any link crosses."""
+def pieces_of(points: Array, weights: Any, order: Array) -> list[Array]:
+    """The points between those cuts in the order that hardly any link crosses, or across
+    which the samples are all but unrelated.
+    """
     flows, least = flows_across(weights, order, False), max(4, len(order) // 25)
-    cuts = [0, len(order)]
+    squares = cdist(chain := points[np.argsort(order)], chain, "sqeuclidean")
+    jumps = _across(squares, max(2, len(order) // 30))
+    usual, cuts = np.median(jumps), [0, len(order)]
+    if (plateau := np.median(squares)) > 1.5 * usual:
+        flows = np.where(jumps > usual + 0.7 * (plateau - usual), -jumps, flows)
     for cut in np.argsort(flows)[: np.sum(flows < 0.1)]:
         if np.abs(np.array(cuts) - cut).min() >= least:
             cuts.append(int(cut))
@@ -74,7 +80,7 @@ def _kinship(points: Array) -> Array:
     squares, places = cdist(points, points, "sqeuclidean"), np.arange(len(points)) / len(points)
     far = np.abs((places - places[:, None]) % 1 - 0.5) < 0.25
     own = np.linalg.solve(np.diag(far.sum(axis=1)) + far, np.sum(squares * far, axis=1))
-    own = own.clip(0.1 * np.median(own) + 1e-300)
+    own = own.clip(0.1 * np.median(np.abs(own)) + 1e-100)
     return (own + own[:, None] - squares) / np.sqrt(4 * own * own[:, None])
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import euclidean_distances, nan_euclidean_distances
 
@@ -14,10 +15,12 @@ from seqfactor.core.tensors import check_finite, refuse_gaps, refuse_negative
 from seqfactor.methods.lowrank.pca import PCA
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.sparse import SparseData
 from seqfactor.numerics.svd import leading_eigenpairs
 from seqfactor.numerics.threads import in_parts
 
 AXES, SAMPLE = 40, 1000
+_SIGNED = "Use metric='euclidean'."
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,39 @@ class Ordination:
 
 
 def _rows(values: Any, chosen: Array) -> Array:
-    return np.asarray(as_array(values.take(chosen, 0)), float)
+    return (
+        values[chosen].toarray() if sparse.issparse(values) else np.asarray(values[chosen], float)
+    )
+
+
+def stored(values: Any) -> Any:
+    """An array, or a sparse one whose rows can be picked."""
+    if isinstance(values, SparseData):
+        return sparse.csr_array((values.values, tuple(values.coords)), values.shape)
+    return as_array(values)
+
+
+def totals_of(values: Any) -> Array | None:
+    """Each sample's total, if the table is like counts: ten columns, many zeros, none negative."""
+    (n, p), cells = values.shape, values.data if sparse.issparse(values) else values
+    if p < 10 or np.any(cells < 0) or np.count_nonzero(cells) > 0.9 * n * p:
+        return None
+    return np.ravel(values.sum(axis=1)) if sparse.issparse(values) else np.nansum(values, 1, float)
+
+
+def hellinger(values: Any, labels: Labels) -> Any:
+    """Roots of proportions, in which neither depth nor a few large species dominate."""
+    if sparse.issparse(values):
+        refuse_negative(values.data, Labels.bare(values.data.shape), "metric='hellinger'", _SIGNED)
+        return (sparse.diags_array(1 / values.sum(axis=1).clip(1e-300)) @ values).sqrt()
+    refuse_negative(values, labels, "metric='hellinger'", _SIGNED)
+    shares = values / (np.nansum(values, 1, float, keepdims=True) + 1e-300)
+    return np.sqrt(shares, out=shares)
 
 
 def _checked_distances(values: Array, labels: Labels) -> None:
+    if sparse.issparse(values) or np.mean(values[:SAMPLE] == 0) > 0.6:
+        raise InputError("Most of these distances are 0. Give all of them, or the table itself.")
     few = slice(None, None, 1 + len(values) // SAMPLE)
     if values.shape[0] != values.shape[1]:
         raise InputError(f"Precomputed distances must be square, and these are {values.shape}.")
@@ -46,7 +78,9 @@ def _checked_distances(values: Array, labels: Labels) -> None:
 
 def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator) -> Ordination:
     (n, p), unit, gaps = values.shape, 1.0, False
-    if isinstance(values, np.ndarray):
+    if sparse.issparse(values):
+        unit = float(np.abs(values.data).max(initial=0)) or 1.0
+    else:
         unit, gaps = check_finite(values, labels) or 1.0, bool(np.isnan(values.sum(dtype=float)))
         if gaps and metric != "euclidean":
             refuse_gaps(values, labels, f"metric={metric!r}")
@@ -54,9 +88,14 @@ def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator)
     count = SAMPLE if direct or metric == "precomputed" else int(np.clip(1e10 / n / p, 150, SAMPLE))
     chosen = np.sort(rng.permutation(n)[:count])
     if metric == "precomputed":
-        _checked_distances(values := as_array(values), labels)
+        _checked_distances(values, labels)
     if metric == "braycurtis":
-        refuse_negative(values, labels, "the Bray-Curtis distance", "Use metric='euclidean'.")
+        cells = (
+            (values.data, Labels.bare(values.data.shape))
+            if sparse.issparse(values)
+            else (values, labels)
+        )
+        refuse_negative(*cells, "metric='braycurtis'", _SIGNED)
     marks = None if metric == "precomputed" else _rows(values, chosen)
 
     def apart(rows: Array) -> Array:
@@ -68,8 +107,8 @@ def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator)
             between = nan_euclidean_distances if gaps else euclidean_distances
             return between((own - centre) / unit, (marks - centre) / unit)
         try:
-            return cdist(own, marks, metric)
-        except ValueError as error:
+            return cdist(own, marks, "cityblock" if metric == "manhattan" else metric)
+        except (ValueError, TypeError) as error:
             raise InputError(
                 f"metric={metric!r} is not valid: give one of SciPy's cdist, or 'precomputed'."
             ) from error

@@ -73,7 +73,7 @@ def _curved(points: Array) -> bool:
 def _in_a_row(centres: Array) -> bool:
     """Whether each centre is clearly nearer to the next than to the one after."""
     near, far = (np.linalg.norm(centres[k:] - centres[:-k], axis=1) for k in (1, 2))
-    return len(centres) > 4 and bool(np.mean(far > 1.15 * np.maximum(near[1:], near[:-1])) > 0.75)
+    return len(centres) > 4 and bool(np.mean(far > 1.2 * np.maximum(near[1:], near[:-1])) > 0.8)
 
 
 def _unbranched(first: Array, second: Array) -> float:
@@ -93,6 +93,11 @@ def _stretches(pieces: list[Array]) -> bool:
     return bool(np.average(thin, weights=list(map(len, pieces))) > 0.72 and gaps < 0.7 * lengths)
 
 
+def _are_clusters(pieces: list[Array], fewest: int) -> bool:
+    centres = np.array([own.mean(axis=0) for own in pieces])
+    return len(pieces) >= fewest and not (_stretches(pieces) or _in_a_row(centres))
+
+
 def classify(points: Array) -> Shape:
     count, weights = len(points), neighbour_weights(points)
     first, second = slowest_modes(weights, 2)
@@ -100,16 +105,14 @@ def classify(points: Array) -> Shape:
     flows = flows_across(weights, angles, True)
     cut = int(flows.argmin())
     broken = flows[cut] < 0.5 and is_opening(points, angles, cut, flows[cut])
-    if not broken and hollow(points, angles) > 3.3 + 40 / count:
+    if not broken and not _are_clusters([points[own] for own in pieces_of(points, weights, angles)], 3) and hollow(points, angles) > 3.5 + 35 / count:
         reason = "The samples form a closed ring: neighbours follow each other all the way round."
         return Shape("loop", reason, angles)
 
     orders = [first, points[:, 0]] + [(ranks(angles) - cut / count) % 1] * bool(broken)
     order = min(orders, key=lambda own: np.sum((points - _along(points, own, False)) ** 2))
-    pieces, turned = [points[own] for own in pieces_of(weights, order)], bend(points, order)
-    if len(pieces) > 1 and not (
-        _stretches(pieces) or _in_a_row(np.array([own.mean(axis=0) for own in pieces]))
-    ):
+    pieces, turned = [points[own] for own in pieces_of(points, weights, order)], bend(points, order)
+    if _are_clusters(pieces, 2):
         curved = sum(len(own) for own in pieces if _curved(own))
         if len(pieces) == 2 and curved > 0.4 * count:
             reason = (

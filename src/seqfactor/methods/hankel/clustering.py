@@ -21,7 +21,12 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.sequences import SequenceModel, Timeline, are_several, one_or_all
 from seqfactor.methods.hankel.lloyd import eigenvector_centres, kmeans, nearest
-from seqfactor.methods.hankel.motifs import Pursuit, noise_levels, without_dropouts
+from seqfactor.methods.hankel.motifs import (
+    Pursuit,
+    noise_levels,
+    without_dropouts,
+    without_glitches,
+)
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.windows import Windows, level_and_scale
 
@@ -146,7 +151,7 @@ class SubsequenceClustering(ClusterMixin, SequenceModel):
     def _windows(self, sequences: list[Array]) -> Windows:
         scaled = [(s.reshape(len(s), -1) - self.level_) / self.scale_ for s in sequences]
         if self.method == "aligned":
-            scaled = [without_dropouts(values, self.window) for values in scaled]
+            scaled = [without_dropouts(without_glitches(values), self.window) for values in scaled]
         return Windows(scaled, self.window, ring=self.method != "aligned")
 
     def _fit_motifs(self, windows: Windows) -> Array:

@@ -130,7 +130,7 @@ def best_rung(
     climb: Callable[[Array], Iterator[Rung]], values: Array, gaps: Array, seen: Array
 ) -> int:
     """The place in a ladder of the fill that best predicts hidden cells, shaped like the gaps."""
-    rng, trials = np.random.default_rng(0), []
+    rng, trials = np.random.default_rng(0), list[Array]()
     like = gaps if gaps.any() else np.arange(gaps.size).reshape(gaps.shape) == 0
     kinds, pieces = shapes.classify(like, shapes.telling_lengths(like), {})
     while len(trials) < (

@@ -40,6 +40,15 @@ class Matches(NamedTuple):
         return Matches(*(column[chosen] for column in self))
 
 
+def without_glitches(sequence: Array) -> Array:
+    """The sequence without a few single values far beyond all others, which would take a centre."""
+    before, after = (np.roll(sequence, way, axis=0) for way in (1, -1))
+    sizes = np.nan_to_num(np.minimum(np.abs(sequence - before), np.abs(sequence - after)))
+    low, high = np.quantile(np.nan_to_num(sequence), [0.005, 0.995], axis=0)
+    wild = sizes > 3 * (high - low)
+    return np.where(wild & (wild.sum(axis=0) < 10) & (high > low), (before + after) / 2, sequence)
+
+
 def without_dropouts(sequence: Array, window: int) -> Array:
     """A copy with gaps where a series jumps out of its range and sticks for a window."""
     values = sequence.copy()

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import repeat
 
 import numpy as np
 
@@ -155,9 +154,9 @@ class Record:
     def rungs(self, top: int, max_iter: int, tol: float) -> Iterator[Array]:
         """The values as each rank up to ``top`` fills them."""
         ranks, holes = filling.ranks_up_to(top), self.holes
-        fills = filling.ladder(self.operator, holes, top, max_iter, tol) if holes.any() else None
-        for rank, rung in zip(ranks, fills or repeat(None)):
-            if rung is not None:
+        fills = filling.ladder(self.operator, holes, top, max_iter, tol)
+        for rank in ranks:
+            if holes.any() and (rung := next(fills, None)):
                 self.values[holes] = rung[0][holes]
             if self.ends is not None:
                 self.extend(self.operator.leading(rank, 1e-2)[1])

@@ -68,8 +68,8 @@ class SST(TransformerMixin, SequenceModel):
         Compute every so many rows, and repeat the score in between.
     offset : float or "auto", default="auto"
         Added to the data. "auto" centres a series that oscillates throughout, unless it nearly is.
-        Any other would score high wherever it is near zero, and is put three standard deviations
-        above zero as in [1]_, unless it is 3 to 30 away.
+        Any other would score high wherever it is near zero, and is put ten standard deviations
+        above zero, unless it is 8 to 30 away. The three of [1]_ favour rises over falls.
     order : axis or None, default=0
         As for `SSA`.
 
@@ -121,6 +121,8 @@ class SST(TransformerMixin, SequenceModel):
         self._require(sequences, self._need, f"window={window}")
         self._adapt(rows)
         self._remember(rows[:, -len(sequences[-1]) :], len(sequences[-1]))
+        line = self.timelines_[-1]
+        self._follow(line.labels.index(line.axis)[[line.rows(np.arange(line.length)).argmax()]])
         if self.reference == "fixed":
             layout = Layout([len(sequence) for sequence in sequences], (), (window,))
             self.components_ = np.array([self._normal(row, layout) for row in self._lifted(rows)])
@@ -233,13 +235,19 @@ class SST(TransformerMixin, SequenceModel):
     def update(self, X: Any) -> Any:
         """The causal scores of rows that follow those seen so far, in ``fit`` or here.
 
-        Only the latest rows are kept. They are taken as they stand, and gaps are not filled.
-        Without ``fit``, give a ``window``; the offset then follows from the first rows.
+        Only the latest rows are kept. They are taken as they stand, and a short gap is filled once
+        rows follow it. Without ``fit``, give a ``window``, and several series as a table, even of
+        one row; the offset then follows from the first rows.
         """
         if not self.__sklearn_is_fitted__():
             if self.window is None or self.reference == "fixed":
                 raise InputError("Call fit first, or give a window and a sliding reference.")
-            self._fit_sequences(X if np.ndim(X) else [X], streaming=True)
+            if isinstance(X, pd.Series) and X.index.inferred_type == "string":
+                X = X.to_frame().T
+            first = X.fillna(0) if hasattr(X, "fillna") else np.nan_to_num(np.atleast_1d(X))
+            self._fit_sequences(first, streaming=True)
+        if not np.size(X):
+            return np.empty(0)
         values, labels = self._latest(X)
         rows = np.hstack([self.recent_, values.reshape(len(values), -1).T])
         if not hasattr(self, "scale_") and rows.shape[1] >= self._need:
@@ -247,7 +255,11 @@ class SST(TransformerMixin, SequenceModel):
         scores = np.zeros(len(values))
         if hasattr(self, "scale_"):
             skipped = self.n_seen_ - self.recent_.shape[1]
-            each = [self._causal(row, k, skipped) for k, row in enumerate(self._lifted(rows))]
+            lifted = np.array([self._bridged(row) for row in self._lifted(rows)])
+            rows = np.where(
+                np.isnan(rows), lifted * self.scale_[:, None] - self.offset_[:, None], rows
+            )
+            each = [self._causal(row, k, skipped) for k, row in enumerate(lifted)]
             scores = mean_score(np.column_stack(each))[-len(values) :]
         self._remember(rows, len(values))
         return _named(replace(self.timelines_[0], labels=labels, places=None).table(scores))
@@ -256,9 +268,18 @@ class SST(TransformerMixin, SequenceModel):
         if np.ndim(X) == 0 or (np.ndim(X) == 1 and self.n_features_in_ > 1):  # one row
             X = X.to_frame().T if isinstance(X, pd.Series) else np.reshape(X, (1, -1))
         values, labels = self._like(*numeric(X), known := self.timelines_[0])
+        self._follow(labels.index(known.axis))
         if not np.isnan(values).all():
             check_finite(values, labels)
         return np.moveaxis(values, known.axis, 0).astype(np.float64), labels
+
+    def _follow(self, index: pd.Index) -> None:
+        """Refuse dates that do not go on from those seen."""
+        if isinstance(index, pd.DatetimeIndex):
+            last = getattr(self, "last_date_", None)
+            if not index.is_monotonic_increasing or (last is not None and index[0] <= last):
+                raise InputError(f"Rows must come in order of time, and after {last}. Sort them.")
+            self.last_date_ = index[-1]
 
 
 def _named(scores: Any) -> Any:
@@ -302,4 +323,4 @@ def _lift(row: Array, span: int) -> float:
     waving &= span * parts.mean(axis=1) ** 2 < 0.25 * products[:, 0]
     if waving.mean() > 0.95:
         return -mean if abs(mean) > 0.25 * spread else 0.0
-    return 0.0 if 3 * spread <= abs(mean) <= 30 * spread else 3 * spread - mean
+    return 0.0 if 8 * spread <= abs(mean) <= 30 * spread else 10 * spread - mean

@@ -217,7 +217,7 @@ def _ssa(problem: Problem, axis: int, top: int) -> Iterator[Array]:
     level = problem.start.mean(axis, keepdims=True) * (problem.values.ndim > 1)
     values = np.where(problem.gaps.all(axis, keepdims=True), problem.start, problem.values) - level
     rows, length = np.moveaxis(values, axis, -1), values.shape[axis]
-    span = np.ptp(np.flatnonzero(~np.isnan(rows).reshape(-1, length).all(axis=0))) + 1
+    span = int(np.ptp(np.flatnonzero(~np.isnan(rows).reshape(-1, length).all(axis=0)))) + 1
     window = max(min(span // 2, max(10 * (problem.layout.seasons[axis] or 0), 1500)), 2)
     record = Record(
         rows.reshape(-1, length).copy(),
