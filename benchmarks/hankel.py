@@ -72,7 +72,7 @@ def against_svds(seed):
             x = series(kind, length, np.random.default_rng(seed))
             seconds, found = timed(partial(ours, x, window), 1.0)
             plain, exact = timed(partial(by_svds, x, window, "arpack", 0), 1.0)
-            goal, best = max(np.linalg.norm(found - exact), 1e-9 * np.linalg.norm(exact)), plain
+            goal, best = max(np.linalg.norm(found - exact), 1e-8 * np.linalg.norm(exact)), plain
             for solver in ("arpack", "propack"):
                 for tol in (1e-2, 1e-3, 1e-4, 0):
                     call = partial(by_svds, x, window, solver, tol)

@@ -42,7 +42,9 @@ class Segments:
         values, counts = np.unique(x, return_counts=True)
         step = np.diff(values, append=values[-1] + 2).min()
         wander = np.std(x - np.linspace(x[0], x[-1], len(x)))
-        self.floor = max(1e-5, 1e-3 * wander, step / 2, (counts.max() > 0.2 * len(x)) * x.std()) ** 2
+        self.floor = (
+            max(1e-5, 1e-3 * wander, step / 2, (counts.max() > 0.2 * len(x)) * x.std()) ** 2
+        )
         self.fit = cache(self._autoregression)
 
     def _lags(self) -> Array:

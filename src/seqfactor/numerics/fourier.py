@@ -6,16 +6,15 @@ import numpy as np
 from scipy import fft
 
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.threads import allowed_threads
 
-_LONG = 150_000  # samples that no longer fit in cache
+_LONG = 300_000  # samples that no longer fit in cache
 
 
 class Fourier:
     """Transforms over the last axes, padded with zeros to at least ``sizes``.
 
     A long series is folded into a matrix and transformed along each side in turn (Bailey 1990).
-    The short transforms stay in cache and share vector instructions and threads.
+    The short transforms stay in cache and share vector instructions.
     """
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
@@ -27,7 +26,7 @@ class Fourier:
             self.rows = next(k for k in range(isqrt(size) // 3, size) if size % k == 0)
             steps = np.outer(np.arange(self.rows // 2 + 1), np.arange(size // self.rows))
             self.turns = np.exp(steps * (-2j * np.pi / size))
-            self.returns, self.workers = self.turns.conj(), allowed_threads()
+            self.returns = self.turns.conj()
 
     def forward(self, array: Array) -> Array:
         if len(self.sizes) > 1:
@@ -37,17 +36,17 @@ class Fourier:
         if self.turns is None:
             return fft.rfft(padded)
         folded = padded.reshape(*array.shape[:-1], self.rows, -1)
-        half = fft.rfft(folded, axis=-2, workers=self.workers)
+        half = fft.rfft(folded, axis=-2)
         half *= self.turns
-        return fft.fft(half, overwrite_x=True, workers=self.workers).reshape(*array.shape[:-1], -1)
+        return fft.fft(half, overwrite_x=True).reshape(*array.shape[:-1], -1)
 
     def backward(self, spectrum: Array, corner: tuple[int, ...]) -> Array:
         """The first cells of the inverse, along each axis. The spectrum is overwritten."""
         if self.turns is not None:
             folded = spectrum.reshape(*spectrum.shape[:-1], *self.turns.shape)
-            half = fft.ifft(folded, overwrite_x=True, workers=self.workers)
+            half = fft.ifft(folded, overwrite_x=True)
             half *= self.returns
-            whole = fft.irfft(half, self.rows, axis=-2, workers=self.workers)
+            whole = fft.irfft(half, self.rows, axis=-2)
             return whole.reshape(*spectrum.shape[:-1], -1)[..., : corner[0]]
         for axis, length in zip(self.axes[:-1], corner):  # later axes need only the part kept
             spectrum = fft.ifft(spectrum, axis=axis, overwrite_x=True)

@@ -248,9 +248,9 @@ class Hankel:
     def leading(self, rank: int, tol: float | None = None) -> tuple[Array, Array]:
         """The leading singular values, and their left vectors with a fixed sign.
 
-        By default a sum of components has about nine good digits, or more where they are cheap.
+        By default a sum of components has about eight good digits, or more where they are cheap.
         """
-        tol = tol or (1e-10 if self.values.size < 10_000 else 1e-6)
+        tol = tol or (1e-10 if self.values.size < 15_000 else 1e-5)
         width, squares = min(2 ** len(self.window), self.shape[0]), None
         start = np.random.default_rng(0).standard_normal((width, self.shape[0]))
         if self.prefers_gram(rank):

@@ -102,7 +102,9 @@ def _restarted(
             if len(values) >= wanted and excess <= 1:
                 basis[first:rank] = turn[:wanted] @ basis[first:count]
                 return np.r_[aside, values[:wanted]], basis[:rank].copy()
-            check = count + width * int(np.clip(np.log10(excess + 1) / 1.5, 1, 1 + count / 8))
+            check = count + width * int(
+                np.clip(np.log10(excess + 1) / (1 + 20 / count), 1, 1 + count / 6)
+            )
             if count + width > most:
                 kept = wanted + (most - rank) // 3
                 basis[first : first + kept] = turn[:kept] @ basis[first:count]

@@ -15,14 +15,12 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def allowed_threads() -> int:
-    """As many as BLAS may use."""
-    return max((pool["num_threads"] for pool in _pools().select(user_api="blas").info()), default=1)
-
-
 def in_parts(work: Callable[[int, int], None], size: int, least: int = 15_000) -> None:
     """Call ``work(start, stop)`` on parts of ``range(size)``, in as many threads as BLAS has."""
-    count = max(1, min(allowed_threads(), size // least))
+    allowed = max(
+        (pool["num_threads"] for pool in _pools().select(user_api="blas").info()), default=1
+    )
+    count = max(1, min(allowed, size // least))
     edges = [size * k // count for k in range(count + 1)]
     with ThreadPoolExecutor(count) as pool:
         others = [pool.submit(work, *edges[k : k + 2]) for k in range(1, count)]

@@ -49,20 +49,26 @@ def flows_across(weights: Any, order: Array, closed: bool) -> Array:
     return flows / max(np.median(flows), 1e-9)
 
 
-def pieces_of(points: Array, weights: Any, order: Array) -> list[Array]:
-    """The points between those cuts in the order that hardly any link crosses, or across
-    which the samples are all but unrelated.
-    """
-    flows, least = flows_across(weights, order, False), max(4, len(order) // 25)
-    squares = cdist(chain := points[np.argsort(order)], chain, "sqeuclidean")
-    jumps = _across(squares, max(2, len(order) // 30))
-    usual, cuts = np.median(jumps), [0, len(order)]
-    if (plateau := np.median(squares)) > 1.5 * usual:
-        flows = np.where(jumps > usual + 0.7 * (plateau - usual), -jumps, flows)
-    for cut in np.argsort(flows)[: np.sum(flows < 0.1)]:
+def _split(order: Array, weakness: Array) -> list[Array]:
+    """The points between the cuts whose weakness is above zero, the weakest first."""
+    cuts, least = [0, len(order)], max(4, len(order) // 25)
+    for cut in np.argsort(-weakness)[: np.sum(weakness > 0)]:
         if np.abs(np.array(cuts) - cut).min() >= least:
             cuts.append(int(cut))
     return np.split(np.argsort(order), sorted(cuts)[1:-1])
+
+
+def pieces_of(points: Array, weights: Any, order: Array) -> list[Array]:
+    """The points between those cuts in the order that hardly any link crosses.
+
+    Clusters of a few points are linked all the same. They show as many cuts between strangers.
+    """
+    squares = cdist(chain := points[np.argsort(order)], chain, "sqeuclidean")
+    jumps = _across(squares, max(2, len(order) // 30))
+    usual, plateau = np.median(jumps), np.median(squares)
+    pieces = _split(order, 0.1 - flows_across(weights, order, False))
+    small = _split(order, (jumps - 0.3 * usual - 0.7 * plateau) * (plateau > 1.5 * usual))
+    return [points[own] for own in (small if len(small) > max(3, len(pieces)) else pieces)]
 
 
 def _across(matrix: Array, group: int) -> Array:

@@ -105,13 +105,17 @@ def classify(points: Array) -> Shape:
     flows = flows_across(weights, angles, True)
     cut = int(flows.argmin())
     broken = flows[cut] < 0.5 and is_opening(points, angles, cut, flows[cut])
-    if not broken and not _are_clusters([points[own] for own in pieces_of(points, weights, angles)], 3) and hollow(points, angles) > 3.5 + 35 / count:
+    if (
+        not broken
+        and not _are_clusters(pieces_of(points, weights, angles), 3)
+        and hollow(points, angles) > 3.5 + 35 / count
+    ):
         reason = "The samples form a closed ring: neighbours follow each other all the way round."
         return Shape("loop", reason, angles)
 
     orders = [first, points[:, 0]] + [(ranks(angles) - cut / count) % 1] * bool(broken)
     order = min(orders, key=lambda own: np.sum((points - _along(points, own, False)) ** 2))
-    pieces, turned = [points[own] for own in pieces_of(points, weights, order)], bend(points, order)
+    pieces, turned = pieces_of(points, weights, order), bend(points, order)
     if _are_clusters(pieces, 2):
         curved = sum(len(own) for own in pieces if _curved(own))
         if len(pieces) == 2 and curved > 0.4 * count:

@@ -147,11 +147,11 @@ class SSA(Named):
             if self.gaps == "iterative" or not self.fill_rank_:
                 self.fill_rank_ = data.best_rank(self.fill_rank_ or min(rank, most // 2 + 1))
             history, converged = data.fill(self.gaps, self.fill_rank_, self.max_iter, self.tol)
-        singular, self.components_ = data.operator.leading(rank)
+        singular, self.components_ = (operator := data.operator).leading(rank)
         self.singular_values_ = singular * (1.0 if self.scale else unit)
-        self.explained_variance_ratio_ = shares = singular**2 / data.operator.sum_squares
+        self.explained_variance_ratio_ = shares = singular**2 / operator.sum_squares
         record(self, np.sqrt(np.clip(history or [1 - shares.sum()], 0, None)), converged)
-        self.series_, self.valid_, self.gaps_ = data.values, data.operator.valid, data.gaps
+        self.series_, self.valid_, self.gaps_ = data.values, data.valid, data.gaps
         self.ends_ = data.ends
         if data.ends is not None:
             data.extend(self._filling())

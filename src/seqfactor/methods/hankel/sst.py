@@ -31,7 +31,7 @@ from seqfactor.numerics.hankel import Hankel, clear_of
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.threads import in_parts
 
-_BATCH = 20_000  # cells of the stretches that are scored together
+_BATCH = 80_000  # cells of the stretches that are scored together
 
 
 @estimator
@@ -211,7 +211,7 @@ class SST(TransformerMixin, SequenceModel):
                 found = self._compared(row, part, channel).clip(0, 1)
                 scores[part + np.arange(self.step)[:, None] - 1] = found
 
-        in_parts(work, len(ends), batch if self._quick else len(ends) + 1)
+        in_parts(work, len(ends), batch // 2 if self._quick else len(ends) + 1)
         return scores[: len(row)]
 
     def _each(self, sequence: Array) -> Array:
