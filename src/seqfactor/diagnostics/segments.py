@@ -40,7 +40,7 @@ class Segments:
         self.periodic = bool((np.diff(self.lags) != 1).any())
         # Rounded values are not known better than their step, and a run of a common one is chance.
         values, counts = np.unique(x, return_counts=True)
-        step = np.diff(values, append=values[-1] + 2).min()
+        step = np.diff(values, append=values[-1] + 2).min() * (2 * len(values) < len(x))
         wander = np.std(x - np.linspace(x[0], x[-1], len(x)))
         self.floor = (
             max(1e-5, 1e-3 * wander, step / 2, (counts.max() > 0.2 * len(x)) * x.std()) ** 2

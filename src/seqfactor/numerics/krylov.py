@@ -75,13 +75,14 @@ def _restarted(
     basis = np.empty((min(most + width, size), size))
     projected = np.zeros((len(basis), len(basis)))
     aside, done, near, check = np.empty(0), 0, 0, 3 * width
+    missing, since = 0.0, 0
     count = _extend(basis, 0, start, np.sqrt(row_squares(start)), rng)
     while True:
         block, first = times(basis[done:count]), len(aside)
         projected[done:count, near:count] = _remove(block, basis[near:count])
         sizes = np.sqrt(row_squares(block))
         _remove(block, basis[:count])
-        near, done = done, count
+        near, done, since = done, count, since + 1
         if count >= min(check, size) or count + width > most:
             values, turn = leading_eigh(projected[first:count, first:count], count)
             last, wanted = turn[:, near - first :], rank - first
@@ -102,8 +103,13 @@ def _restarted(
             if len(values) >= wanted and excess <= 1:
                 basis[first:rank] = turn[:wanted] @ basis[first:count]
                 return np.r_[aside, values[:wanted]], basis[:rank].copy()
-            check = count + width * int(
-                np.clip(np.log10(excess + 1) / (1 + 20 / count), 1, 1 + count / 6)
+            # Look again about when the digits still missing should be in, at the pace of late.
+            digits = np.log10(excess + 1)
+            pace = max(0.4, 1.5 * (missing - digits) / since, 20 / count * (since < 2))
+            check, missing, since = (
+                count + width * int(np.clip(digits / pace, 1, 1 + count / 6)),
+                digits,
+                0,
             )
             if count + width > most:
                 kept = wanted + (most - rank) // 3

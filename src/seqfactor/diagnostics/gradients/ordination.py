@@ -151,10 +151,10 @@ def _by_landmarks(
     gram = (means + means[:, None] - means.mean() - squares) / 2
     rank = min(AXES, max(len(gram) // 2, 2))
     values, vectors = leading_eigenpairs(lambda rows: rows @ gram, len(gram), rank, rng, 1e-6)
-    kept = values > 1e-12 * values[0]
-    axes = vectors[kept].T / np.sqrt(values[kept]) / 2
+    kept = values > 1e-6 * values[0]
     if n == len(chosen):
-        return (means - squares) @ axes
+        return vectors[kept].T * np.sqrt(values[kept])
+    axes = (vectors[kept].T - vectors[kept].mean(axis=1)) / np.sqrt(values[kept]) / 2
     points = np.empty((n, axes.shape[1]))
 
     def work(start: int, stop: int) -> None:

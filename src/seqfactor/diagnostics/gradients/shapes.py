@@ -86,6 +86,7 @@ def _stretches(pieces: list[Array]) -> bool:
     """Whether the pieces are thin stretches of one chain, parted by chance, and not clusters."""
     thin = [
         np.corrcoef(rankdata(pdist(own)), pdist(np.arange(len(own))[:, None]))[0, 1] > 0.68
+        or (len(own) >= 20 and bend(own, np.arange(len(own))) > 0.85)  # its distances saturate
         for own in pieces
     ]
     gaps = sum(cdist(*pair).min() for pair in pairwise(pieces))

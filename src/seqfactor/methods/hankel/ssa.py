@@ -58,8 +58,8 @@ class SSA(Named):
     gaps : {"iterative", "sequential", "simultaneous"}, default="iterative"
         Refill the gaps from the reconstruction until they settle, and add what neighbouring
         residuals predict; or take the vectors of the complete windows, and forecast into each
-        gap or fit each broken window. NaN at the ends of a series
-        only makes it shorter, and is filled by a forecast.
+        gap or fit each broken window. NaN at the ends of a series only makes it shorter, and is
+        filled by a forecast.
     method : {"recurrent", "vector"}, default="recurrent"
         Forecast one value at a time, or whole windows, which is steadier far ahead.
     direction : {"auto", "column", "row"}, default="auto"

@@ -69,7 +69,7 @@ class SST(TransformerMixin, SequenceModel):
     offset : float or "auto", default="auto"
         Added to the data. "auto" centres a series that oscillates throughout, unless it nearly is.
         Any other would score high wherever it is near zero, and is put ten standard deviations
-        above zero, unless it is 8 to 30 away. The three of [1]_ favour rises over falls.
+        above zero, unless it is 8 to 30 away. With less, rises would outscore falls.
     order : axis or None, default=0
         As for `SSA`.
 
