@@ -68,7 +68,7 @@ def pieces_of(points: Array, weights: Any, order: Array) -> list[Array]:
     usual, plateau = np.median(jumps), np.median(squares)
     pieces = _split(order, 0.1 - flows_across(weights, order, False))
     small = _split(order, (jumps - 0.3 * usual - 0.7 * plateau) * (plateau > 1.5 * usual))
-    return [points[own] for own in (small if len(small) > max(3, len(pieces)) else pieces)]
+    return [points[own] for own in (small if len(small) > max(4, len(pieces)) else pieces)]
 
 
 def _across(matrix: Array, group: int) -> Array:

@@ -15,6 +15,7 @@ from seqfactor.diagnostics.gradients.ordination import (
     SAMPLE,
     Ordination,
     hellinger,
+    is_sound,
     ordinate,
     stored,
     totals_of,
@@ -139,7 +140,7 @@ def _denoised(found: Ordination) -> tuple[Array, Array]:
     """Coordinates in which axes of noise are shrunk, and which samples are no gross outliers."""
     points = found.points - np.median(found.points, axis=0)
     sizes = np.linalg.norm(points, axis=1)
-    sound = sizes <= 5 * np.quantile(sizes, 0.9)
+    sound = is_sound(sizes)
     sound |= sound.sum() < FEWEST_SAMPLES
     points = (points - points[sound].mean(axis=0)) / (sizes[sound].max() or 1.0)
     variances, axes = leading_eigh(

@@ -64,6 +64,11 @@ def hellinger(values: Any, labels: Labels) -> Any:
     return np.sqrt(shares, out=shares)
 
 
+def is_sound(sizes: Array) -> Array:
+    """Which samples, by their distances from the others, are no gross outliers."""
+    return sizes <= 5 * np.quantile(sizes, 0.9)
+
+
 def _checked_distances(values: Array, labels: Labels) -> None:
     if sparse.issparse(values) or np.mean(values[:SAMPLE] == 0) > 0.6:
         raise InputError("Most of these distances are 0. Give all of them, or the table itself.")
@@ -127,6 +132,11 @@ def ordinate(values: Any, labels: Labels, metric: Any, rng: np.random.Generator)
     np.fill_diagonal(distances, 0.0)
     if not distances.any():
         raise InputError("Every sample is the same, so there is no gradient to find.")
+    # A gross outlier would take the first axis, and the digits of the others.
+    sound = is_sound(np.median(distances, axis=1))
+    if not sound.all() and distances[np.ix_(sound, sound)].any():
+        chosen, distances = chosen[sound], distances[np.ix_(sound, sound)]
+        marks = marks if marks is None else marks[sound]
     if direct and n > count:
         with warnings.catch_warnings(action="ignore", category=SeqfactorWarning):
             points = PCA(min(AXES, p), tol=1e-3, random_state=rng).fit_transform(values) / unit
