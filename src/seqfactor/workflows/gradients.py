@@ -24,7 +24,7 @@ def infer_order(
     rows = prepare(values, labels, steps, 0)[0].reshape(len(values), -1)
     axis, kept, note = labels.names[0], ~np.isnan(rows).all(axis=1), ""
     totals = None if steps else totals_of(rows)
-    if totals is not None:
+    if totals is not None and totals.any():
         kept &= totals > 0.01 * np.median(totals[totals > 0])
     if not kept.all():
         note = f" Left out as all but empty: {listing(labels.index(0)[~kept])}."

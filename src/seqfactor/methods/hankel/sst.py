@@ -6,8 +6,6 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
-from scipy.ndimage import median_filter
 from sklearn.base import TransformerMixin
 
 from seqfactor.core.catalogue import estimator
@@ -25,6 +23,7 @@ from seqfactor.core.sequences import SequenceModel, are_several, one_or_all
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.methods.hankel import filling
 from seqfactor.methods.hankel.layout import Layout
+from seqfactor.methods.hankel.settings import sizes_of, usual_offset, usual_window
 from seqfactor.numerics import stretches
 from seqfactor.numerics.gaps import neighbours
 from seqfactor.numerics.hankel import Hankel, clear_of
@@ -108,7 +107,7 @@ class SST(TransformerMixin, SequenceModel):
         if self.solver == "krylov" and self.statistic != "vector":
             raise InputError(f"solver='krylov' has no statistic={self.statistic!r}. Use 'exact'.")
         rows = np.concatenate(sequences).reshape(-1, self.n_features_in_).T
-        self.window_ = window = self.window or _usual_window(rows, max(map(len, sequences)))
+        self.window_ = window = self.window or usual_window(rows, max(map(len, sequences)))
         self.n_windows_ = count = self.n_windows or window
         self.lag_ = 0 if self.reference == "fixed" else self.lag or max(count // 3, 1)
         self.latency_ = count // 2 + max(self.lag_ - 1, 0)
@@ -144,9 +143,9 @@ class SST(TransformerMixin, SequenceModel):
         self.recent_, self.n_seen_ = rows[:, -self._need - self.step :].copy(), self.n_seen_ + count
 
     def _adapt(self, rows: Array) -> None:
-        self.scale_ = _sizes(rows)
+        self.scale_ = sizes_of(rows)
         if self.offset == "auto":
-            lifts = [_lift(row, self._span) for row in rows / self.scale_[:, None]]
+            lifts = [usual_offset(row, self._span) for row in rows / self.scale_[:, None]]
             self.offset_ = np.array(lifts) * self.scale_
         else:
             self.offset_ = np.full(len(rows), float(self.offset))
@@ -289,38 +288,3 @@ def _named(scores: Any) -> Any:
 def mean_score(scores: Array) -> Array:
     """The mean over the series that have a score, or 0."""
     return np.nansum(scores, axis=1) / np.sum(~np.isnan(scores), axis=1).clip(1)
-
-
-def _sizes(rows: Array) -> Array:
-    sizes = np.fmax.reduce(np.abs(rows), axis=1)
-    return np.where(sizes > 0, sizes, 1.0)
-
-
-def _usual_window(rows: Array, length: int) -> int:
-    """Two periods of the slowest strong and narrow peak, if there is one."""
-    moves = np.nan_to_num(np.diff(rows[:, :50_000] / _sizes(rows)[:, None], axis=1))
-    moves /= np.sqrt(row_squares(moves))[:, None] + 1e-300
-    most, period = max(length // 8, 2), 0.0
-    if moves.shape[1] > 200:
-        power = np.sum(np.abs(fft.rfft(moves * np.hanning(moves.shape[1]))) ** 2, axis=0)[1:]
-        waves = np.arange(1, len(power) + 1) / moves.shape[1]
-        peaks = (power > 25 * median_filter(power, 61, mode="reflect")) & (waves > 1 / most)
-        sizes = peaks * power / np.sin(np.pi * waves) ** 2
-        period = 1 / waves[np.argmax(sizes > 0.1 * sizes.max())] if peaks.any() else 0.0
-    return int(min(max(30, round(2 * period)) if period else np.clip(length // 60, 10, 30), most))
-
-
-def _lift(row: Array, span: int) -> float:
-    """What to add to a series, so that every stretch has a telling leading pattern."""
-    seen = row[~np.isnan(row)]
-    if len(seen) < span or (spread := seen.std()) == 0:
-        return 0.0
-    mean, lags = seen.mean(), span // 4 + 1
-    parts = sliding_window_view(seen, span)[:: max(span // 4, len(seen) // 500, 1)] - mean
-    products = fft.irfft(np.abs(fft.rfft(parts, 2 * span)) ** 2)[:, : lags + 1]
-    # Ljung and Box's sum of squared correlations is about 1 per lag for noise.
-    waving = span * row_squares(products[:, 1:]) > 2.5 * lags * products[:, 0] ** 2
-    waving &= span * parts.mean(axis=1) ** 2 < 0.25 * products[:, 0]
-    if waving.mean() > 0.95:
-        return -mean if abs(mean) > 0.25 * spread else 0.0
-    return 0.0 if 8 * spread <= abs(mean) <= 30 * spread else 10 * spread - mean
