@@ -38,6 +38,11 @@ IDENTIFIER_NAME = re.compile(
 )
 
 
+def only_names(word: str) -> bool:
+    """Whether an axis's name, or the stem of labels such as S1, S2, marks them as identifiers."""
+    return word == "S" or bool(IDENTIFIER_NAME.fullmatch(word))
+
+
 def is_geometric(values: Array) -> bool:
     """Whether values are evenly spaced in their logarithm and far from it otherwise, like doses."""
     values = np.unique(values)

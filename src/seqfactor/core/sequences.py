@@ -11,12 +11,12 @@ from seqfactor.core.errors import InputError, listing
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels, match
 from seqfactor.core.ordering import (
-    IDENTIFIER_NAME,
     are_working_days,
     arrangement,
     as_dates,
     following,
     is_geometric,
+    only_names,
     usual_step,
 )
 from seqfactor.core.parameters import OptionalAxis
@@ -45,6 +45,13 @@ class Timeline:
     @property
     def length(self) -> int:
         return self.labels.shape[self.axis] if self.places is None else int(self.places.max()) + 1
+
+    @property
+    def sources(self) -> Array:
+        """The user's row at each step of the grid, or -1 if there is none."""
+        found = np.full(self.length, -1)
+        found[self.rows(np.arange(self.length))] = np.arange(self.labels.shape[self.axis])
+        return found
 
     def spread(self, values: Array) -> Array:
         """The user's values on the grid, which is the first axis. Absent rows are NaN."""
@@ -121,7 +128,7 @@ def timeline(values: Array, labels: Labels, order: Any, series: bool = False) ->
     if order is None or index is None or len(index) < 2:
         return plain
     found = arrangement(lambda: unfold(values, axis), labels, axis)
-    if found.unit == "S" or IDENTIFIER_NAME.fullmatch(found.unit):
+    if only_names(found.unit):
         return plain
     times, unit = found.values, found.unit
     if len(times) < 100 and is_geometric(times):

@@ -53,15 +53,15 @@ def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame, int]:
     model = clone(model).set_params(align="center").fit(X)
     (sequence,), (line,), _ = model._new_sequences(X)
     scores, window, found = model._each(sequence), model.window_, []
-    rows = line.rows(np.arange(line.length))
-    ranking, channels = np.argsort(rows), line.channels()
+    sources, channels = line.sources, line.channels()
+    present = np.flatnonzero(sources >= 0)
     for name, x, score in zip(channels, sequence.reshape(len(sequence), -1).T, scores.T):
         # Gaps are closed up, but for a few short ones, whose filling keeps a rhythm in phase.
         x = x / (np.nanmax(np.abs(x), initial=0) or 1.0)
         x = model._bridged(x) if np.isnan(x).mean() < 0.2 else x
         kept = np.flatnonzero(~np.isnan(x))
         for at, evidence in _changes(x[kept], score[kept], window, len(channels)).items():
-            row = ranking[min(np.searchsorted(rows[ranking], kept[at]), len(rows) - 1)]
+            row = sources[present[np.searchsorted(present, kept[at])]]
             near = np.nan_to_num(score[max(kept[at] - window, 0) : kept[at] + window])
             found.append((kept[at], name, row, near.max(), evidence))
     table = pd.DataFrame(found, columns=["at", "series", "row", "score", "evidence"])

@@ -19,6 +19,11 @@ def mean_over(values: Array, axes: Any, default: Any = 0.0) -> Array:
     )
 
 
+def empty_slices(gaps: Array, axis: int) -> Array:
+    """Which steps along ``axis`` have no observed cell."""
+    return np.asarray(gaps.all(axis=tuple(d for d in range(gaps.ndim) if d != axis)))
+
+
 def _runs(gaps: Array, axis: int) -> tuple[Array, Array]:
     """For each missing cell, a number for its run along ``axis``, and that run's length."""
     rows = np.moveaxis(gaps, axis, -1)
@@ -48,7 +53,7 @@ def classify(gaps: Array, long: dict[int, int], ends: dict[int, int]) -> tuple[A
         pieces = np.where(lengths > longest, numbers + (1 + axis) * gaps.size, pieces)
         longest = np.maximum(longest, lengths)
     for axis in range(gaps.ndim) if gaps.ndim > 1 else ():
-        empty = np.asarray(gaps.all(axis=tuple(d for d in range(gaps.ndim) if d != axis)))
+        empty = empty_slices(gaps, axis)
         spread = [-1 if d == axis else 1 for d in range(gaps.ndim)]
         numbers = _runs(empty, 0)[0] + (1 + gaps.ndim + axis) * gaps.size
         kinds = np.where(empty.reshape(spread), SLICES + axis, kinds)

@@ -18,6 +18,12 @@ def orthonormal_rows(block: Array) -> Array:
     return np.linalg.qr(block.T)[0].T
 
 
+def polar(matrix: Array) -> Array:
+    """The nearest matrix with orthonormal rows or columns."""
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    return left @ right
+
+
 def triangle(matrix: Array) -> Array:
     """A matrix of at most as many rows as columns, with the same Gram matrix."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from seqfactor.numerics.gaps import mean_over
 from seqfactor.numerics.hankel import Hankel
 from seqfactor.numerics.products import Array, row_squares
 
@@ -12,8 +13,8 @@ def level_and_scale(sequences: list[Array]) -> tuple[Array, float]:
     """Each channel's mean, and the largest distance from it. Nothing is squared, or overflows."""
     values = np.concatenate(sequences).reshape(sum(map(len, sequences)), -1)
     unit = np.nanmax(np.abs(values)) or 1.0
-    values, counts = values / unit, np.sum(~np.isnan(values), axis=0)
-    level = np.nansum(values, axis=0) / counts.clip(1)
+    values = values / unit
+    level = mean_over(values, 0)[0]
     return level * unit, float(np.nanmax(np.abs(values - level)) * unit) or 1.0
 
 

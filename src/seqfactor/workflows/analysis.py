@@ -24,6 +24,7 @@ from seqfactor.diagnostics.stability import (
 )
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
+from seqfactor.numerics.gaps import empty_slices
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.result import Order
 from seqfactor.workflows import choices as choose
@@ -342,7 +343,7 @@ def _complete(
     note = f"{counted(gaps.sum(), 'missing cell')} ({gaps.mean():.1%}) took no part in the fit."
     note += " completed.csv has the model's values for them."
     for axis in sorted(range(raw.ndim), key=lambda axis: order is None or axis != order.axis):
-        empty = unfold(gaps, axis).all(axis=1)
+        empty = empty_slices(gaps, axis)
         if not empty.any() or axis in bridged:
             continue
         slices = np.moveaxis(filled, axis, 0)

@@ -8,10 +8,18 @@ import xarray as xr
 
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.labels import Labels, strip
-from seqfactor.core.ordering import IDENTIFIER_NAME, TIME_NAME, as_dates, coordinates, likeness
+from seqfactor.core.ordering import (
+    IDENTIFIER_NAME,
+    TIME_NAME,
+    as_dates,
+    coordinates,
+    likeness,
+    only_names,
+)
 from seqfactor.core.preparation import Step
 from seqfactor.io.cells import to_labels, value_order
 from seqfactor.io.options import Options
+from seqfactor.numerics.gaps import empty_slices
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.result import Order
 from seqfactor.workflows.metadata import attributes
@@ -42,7 +50,7 @@ def choose_order(
         else (labels.axis(order, "order"), "as asked")
     )
     alone = values.shape[1:] == (1,) and labels.index(0).dtype.kind in "iuf"
-    if axis is None and alone and not _only_names(str(labels.names[0])):
+    if axis is None and alone and not only_names(str(labels.names[0])):
         axis, reason = 0, "because the data are one series"
     if axis is None:
         return (
@@ -68,7 +76,7 @@ def choose_order(
 
 
 def _order(data: xr.DataArray, axis: int, name: Any, positions: pd.Index) -> Order:
-    return Order(axis, name, positions, unfold(np.isnan(data.values), axis).all(axis=1))
+    return Order(axis, name, positions, empty_slices(np.isnan(data.values), axis))
 
 
 def order_by_attribute(
@@ -95,11 +103,6 @@ def order_by_attribute(
     )
 
 
-def _only_names(word: str) -> bool:
-    """Whether an axis's name, or the stem of labels such as S1, S2, marks them as identifiers."""
-    return word == "S" or bool(IDENTIFIER_NAME.fullmatch(word))
-
-
 def _infer_order(values: Array, labels: Labels) -> tuple[int | None, str]:
     numeric = {}
     for axis, name in enumerate(labels.names):
@@ -109,7 +112,7 @@ def _infer_order(values: Array, labels: Labels) -> tuple[int | None, str]:
         if (
             found is not None
             and labels.shape[axis] > 2
-            and not any(_only_names(str(word)) for word in (name, found.unit))
+            and not any(only_names(str(word)) for word in (name, found.unit))
         ):
             numeric[axis] = likeness(unfold(values, axis)[np.argsort(found.values)])
     times = [axis for axis in numeric if TIME_NAME.fullmatch(str(labels.names[axis]))]

@@ -105,9 +105,7 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
     def _ends(self, line: Timeline) -> tuple[Array, Array]:
         """For each window along the ordered axis, whether a row ends it; and those rows."""
         window, step, delay = self.plan_.get(0, (1, 1, 1))
-        rows = np.full(line.length, -1)
-        rows[line.rows(np.arange(line.length))] = np.arange(line.labels.shape[line.axis])
-        rows = rows[(window - 1) * delay :: step]
+        rows = line.sources[(window - 1) * delay :: step]
         return rows >= 0, rows[rows >= 0]
 
     def _indexes(self, line: Timeline) -> list[pd.Index]:

@@ -17,7 +17,7 @@ from seqfactor.numerics.arma import fit_arma, memory, run_on, sum_squares
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.hankel import Hankel, copies
 from seqfactor.numerics.products import Array, mode_product, unfold
-from seqfactor.numerics.svd import leading_eigh, leading_rows
+from seqfactor.numerics.svd import leading_eigh, leading_rows, polar
 
 # One random walk in twenty rises or falls by this many times its RMS distance from its chord.
 _STEADY = 6.7
@@ -190,11 +190,6 @@ def _overlapped(cores: Array, lags: Array) -> Array:
     return rows
 
 
-def _polar(matrix: Any) -> Array:
-    left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    return left @ right
-
-
 class _Sweep(Descent):
     """Turn each basis towards cores that lie halfway between the data and their predictions.
 
@@ -239,11 +234,12 @@ class _Sweep(Descent):
                 pulls = (
                     unfold(w, axis + 1) @ unfold(x, axis + 1).T for w, x in zip(wanted, partial)
                 )
-                bases[axis] = _polar(sum(pulls))
+                bases[axis] = polar(np.asarray(sum(pulls)))
                 small = [mode_product(x, bases[axis], axis + 1) for x in partial]
                 cores = [_cores(x, lags) for x in small]
         if len(lags) < self.window:
             wanted = [(g + f).reshape(len(g), len(lags), -1) for g, f in zip(cores, predicted)]
             windows = [_windows(x, self.window) for x in small]
-            lags = _polar(sum(np.einsum("tkc,tlc->kl", w, x) for w, x in zip(wanted, windows)))
+            pulls = (np.einsum("tkc,tlc->kl", w, x) for w, x in zip(wanted, windows))
+            lags = polar(np.asarray(sum(pulls)))
         return self._fitted([*bases, lags], small)

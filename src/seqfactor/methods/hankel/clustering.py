@@ -205,9 +205,7 @@ class SubsequenceClustering(ClusterMixin, SequenceModel):
         cuts = np.searchsorted(starts, windows.spans)
         for line, (first, stop), (a, b) in zip(lines, windows.spans, cuts):
             found.append(line.table(rows[first:stop]))
-            positions = np.empty(line.length, int)
-            positions[line.rows(np.arange(line.length))] = np.arange(line.labels.shape[line.axis])
-            firsts.append(line.labels.index(line.axis)[positions[starts[a:b] - first]])
+            firsts.append(line.labels.index(line.axis)[line.sources[starts[a:b] - first]])
         table = {"start": firsts[0].append(firsts[1:]).to_flat_index(), "cluster": clusters}
         if several:
             table = {"sequence": np.repeat(np.arange(len(lines)), np.diff(cuts)[:, 0])} | table

@@ -37,9 +37,9 @@ from seqfactor.methods.hankel.spectrum import unit_of
 from seqfactor.methods.lowrank.multilinear import capped, listed_ranks
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.folds import Folded, Ranks, Ring
-from seqfactor.numerics.gaps import mean_over, memory, widest
+from seqfactor.numerics.gaps import empty_slices, mean_over, memory, widest
 from seqfactor.numerics.hankel import Shape
-from seqfactor.numerics.products import Array, unfold
+from seqfactor.numerics.products import Array
 
 _GIVEN = one_or_many(optional(POSITIVE_INT))
 _RANKS = Rule(
@@ -134,7 +134,7 @@ class HankelTucker(TransformerMixin, SequenceModel):
         axes = [line.axis, *(d for d in range(values.ndim) if d != line.axis)]
         for held, axis in enumerate(axes):
             if self.window_[held] == 1 and (held or line.places is None):
-                warn_of_empty(np.ravel(unfold(gaps, held).all(axis=1)), line.labels, axis)
+                warn_of_empty(empty_slices(gaps, held), line.labels, axis)
 
         folded = self._folded(values.shape)
         if isinstance(self.ranks, str):
@@ -213,7 +213,7 @@ def ordered_axes(values: Array) -> list[int]:
     return [
         axis
         for axis, length in enumerate(values.shape)
-        if unfold(gaps, axis).all(axis=1).any()
+        if empty_slices(gaps, axis).any()
         or (length >= 8 and abs(memory(values - mean_over(values, axis), axis)) > least)
     ]
 
@@ -222,9 +222,9 @@ def usual_window(values: Array, axes: list[int]) -> Shape:
     """A quarter of the length, but short in an image, and twice the widest gap if it can be."""
     sizes = [1] * values.ndim
     for axis in (axis for axis in axes if values.shape[axis] >= 4):
-        length, empty = values.shape[axis], unfold(np.isnan(values), axis).all(axis=1)
+        length, empty = values.shape[axis], empty_slices(np.isnan(values), axis)
         usual = min(length // 4, 32 if length**2 < 4 * values.size else 256)
-        sizes[axis] = min(max(usual, 2 * widest(np.ravel(empty)) + 2), (length + 1) // 2)
+        sizes[axis] = min(max(usual, 2 * widest(empty) + 2), (length + 1) // 2)
     return tuple(sizes)
 
 
@@ -242,7 +242,7 @@ def whole_as_none(ranks: list[int], modes: list[int]) -> Ranks:
 
 
 def first_fill(values: Array, gaps: Array, window: Shape) -> Array:
-    """The nearest values along the embedded axes, or the mean if there are none."""
+    """Straight lines along the embedded axes, or the mean if no axis is embedded."""
     if axes := [axis for axis, size in enumerate(window) if size > 1]:
         return first_guess(values, gaps, axes)
     return np.where(gaps, values[~gaps].mean(), values)

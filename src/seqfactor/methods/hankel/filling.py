@@ -11,9 +11,10 @@ from seqfactor.core.anderson import fixed_point
 from seqfactor.core.driver import Run
 from seqfactor.core.errors import InputError
 from seqfactor.numerics import gaps as shapes
+from seqfactor.numerics.gaps import empty_slices
 from seqfactor.numerics.hankel import Hankel
 from seqfactor.numerics.kernels import pair_products, unpack_pairs
-from seqfactor.numerics.products import Array, unfold
+from seqfactor.numerics.products import Array
 from seqfactor.numerics.recurrences import recurrent, slack
 from seqfactor.numerics.svd import orthonormal_rows
 
@@ -43,7 +44,7 @@ def first_guess(values: Array, gaps: Array, axes: Iterable[int]) -> Array:
 def is_aliased(gaps: Array, axes: Iterable[int]) -> bool:
     """Whether only every so many steps are observed. A wave and its alias then fit equally well."""
     for axis in axes:
-        steps = np.flatnonzero(~np.ravel(unfold(gaps, axis).all(axis=1)))
+        steps = np.flatnonzero(~empty_slices(gaps, axis))
         stride = int(np.median(np.diff(steps))) if len(steps) > 5 else 1
         if stride > 1 and np.bincount(steps % stride).max() > 0.9 * len(steps):
             return True

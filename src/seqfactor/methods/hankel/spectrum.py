@@ -1,5 +1,6 @@
 """What `SSA` and `TensorSSA` share: a series as a sum of components, and ways to group them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,16 +32,16 @@ class _Fitted(SequenceModel):
 
 
 @dataclass(eq=False, repr=False)
-class Spectrum(TransformerMixin, _Fitted):
+class Spectrum(TransformerMixin, _Fitted, ABC):
     """A model that keeps its series, which are smaller than the right singular vectors."""
 
+    @abstractmethod
     def _embedded(self, sequences: list[Array], layout: Layout) -> Hankel:
         """New data as an operator, with their gaps filled."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _parts(self, operator: Hankel, groups: list[Any]) -> list[Array]:
         """The series of each group, which is an array of components."""
-        raise NotImplementedError
 
     def _group(self, group: Any) -> Any:
         """A group as `_parts` takes it."""

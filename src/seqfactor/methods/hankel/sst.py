@@ -29,6 +29,7 @@ from seqfactor.numerics.gaps import neighbours
 from seqfactor.numerics.hankel import Hankel, clear_of
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.threads import in_parts
+from seqfactor.numerics.windows import moving_sums
 
 _BATCH = 80_000  # cells of the stretches that are scored together
 
@@ -121,7 +122,7 @@ class SST(TransformerMixin, SequenceModel):
         self._adapt(rows)
         self._remember(rows[:, -len(sequences[-1]) :], len(sequences[-1]))
         line = self.timelines_[-1]
-        self._follow(line.labels.index(line.axis)[[line.rows(np.arange(line.length)).argmax()]])
+        self._follow(line.labels.index(line.axis)[line.sources[-1:]])
         if self.reference == "fixed":
             layout = Layout([len(sequence) for sequence in sequences], (), (window,))
             self.components_ = np.array([self._normal(row, layout) for row in self._lifted(rows)])
@@ -200,8 +201,8 @@ class SST(TransformerMixin, SequenceModel):
     def _causal(self, row: Array, channel: int, skipped: int = 0) -> Array:
         """Each row's score, of a series whose first ``skipped`` rows are gone; NaN for none."""
         ends = np.arange(self._need + -skipped % self.step, len(row) + 1, self.step)
-        lost, scores = np.r_[0, np.cumsum(np.isnan(row))], np.full(len(row) + self.step, np.nan)
-        ends = ends[lost[ends] == lost[ends - self._need]]
+        ends = ends[moving_sums(np.isnan(row), self._need)[ends - self._need] == 0]
+        scores = np.full(len(row) + self.step, np.nan)
         batch = max(8, _BATCH // self._span if self._quick else 4_000_000 // self._span**2)
 
         def work(start: int, stop: int) -> None:

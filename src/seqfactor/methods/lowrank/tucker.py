@@ -28,7 +28,7 @@ from seqfactor.numerics.compression import compress, speed
 from seqfactor.numerics.data import CompleteData, DenseData
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, expand, mode_product, unfold
-from seqfactor.numerics.svd import leading_rows, orthonormal_rows
+from seqfactor.numerics.svd import leading_rows, orthonormal_rows, polar
 
 
 @estimator
@@ -277,6 +277,5 @@ class _Iteration(Descent):
 def _closer(matrix: Array, basis: Array) -> Array:
     """Power steps towards the matrix's leading columns, which turn the basis least."""
     for _ in range(2):
-        left, _, right = np.linalg.svd(basis @ matrix.conj() @ matrix.T, full_matrices=False)
-        basis = left @ right
+        basis = polar(basis @ matrix.conj() @ matrix.T)
     return basis
