@@ -1,0 +1,39 @@
+"""Baum-Welch: expectation-maximisation for a hidden chain."""
+
+import numpy as np
+
+from seqfactor.core.driver import Descent, Driver, Run, State
+from seqfactor.methods.dynamics.hmm.categorical import pushed_rows
+from seqfactor.methods.dynamics.hmm.chain import Passes, Record
+from seqfactor.numerics.markov_counts import stochastic
+
+# The driver wants a positive objective and judges gains as shares of it. Beside this much, a
+# cell's loss is small, so that a share of the sum is a fixed gain in log likelihood.
+_LIFT = 100.0
+
+
+class BaumWelch(Descent):
+    """A step gives the next parameters, and the loss of those from which it started."""
+
+    def __init__(self, record: Record, count: int) -> None:
+        self.record, self.count, self.passes = record, count, Passes(record, count)
+        self.cells, self.lift = max(record.n_values, 1), _LIFT - record.log_unit
+        self.pairs = np.ones((count, count))  # the expected moves at the latest step
+
+    def step(self, state: State, objective: float) -> tuple[State, float]:
+        start, moves, *emission = state
+        found, posteriors, self.pairs = self.passes.expect(state)
+        firsts = posteriors[self.record.bounds[:-1]].sum(axis=0, keepdims=True)
+        chain = [stochastic(firsts, start), stochastic(self.pairs, moves)]
+        loss = self.lift - (found + self.record.log_prior(emission)) / self.cells
+        return chain + self.record.update(emission, posteriors), loss
+
+    def constrain(self, state: State, origin: State) -> State:
+        chain = [pushed_rows(state[k], origin[k]) for k in (0, 1)]
+        return chain + self.record.constrain(state[2:], origin[2:])
+
+    def climb(self, chain: State, max_iter: int, tol: float) -> Run:
+        """A run whose history is of log likelihoods. With ``tol=0`` it has no momentum."""
+        run = Driver(max_iter, tol / _LIFT, accelerate=tol > 0, explore=False).run(self, chain)
+        history = [(self.lift - loss) * self.cells for loss in run.history]
+        return Run(run.state, history, run.converged)
