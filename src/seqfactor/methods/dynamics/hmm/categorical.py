@@ -1,6 +1,5 @@
 """States that emit symbols. Their one parameter is a table of states x symbols."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
@@ -57,11 +56,12 @@ class Symbols(Record):
     def broad(self, count: int) -> State:
         return [np.tile((self.tallies[:-1] + 1) / (self.n_values + self.n_symbols), (count, 1))]
 
-    def views(self) -> Iterator[tuple[Array, bool]]:
+    @cached_property
+    def views(self) -> list[Array]:
         common = np.argsort(-self.tallies[:-1], kind="stable")
         features = np.zeros((self.n_table_rows, min(self.n_symbols, _MOST_FEATURES)))
         features[common, np.arange(self.n_symbols) % _MOST_FEATURES] = 1.0
-        yield (features / np.sqrt(self.tallies @ features + 1))[self.codes], True
+        return [(features / np.sqrt(self.tallies @ features + 1))[self.codes]]
 
     def pooled(self, first: State, second: State, shares: Array) -> State:
         return [second[0] + shares[:, None] * (first[0] - second[0])]

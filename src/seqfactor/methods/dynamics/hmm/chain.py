@@ -5,7 +5,7 @@ whatever the emissions need, with a state in each row.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from functools import cached_property
 from math import isnan
 from typing import NamedTuple, Self
 
@@ -57,9 +57,10 @@ class Record(ABC):
     def broad(self, count: int) -> State:
         """States that each cover all of the data."""
 
+    @cached_property
     @abstractmethod
-    def views(self) -> Iterator[tuple[Array, bool]]:
-        """Features of each step for starts to cluster, and whether to smooth them first."""
+    def views(self) -> list[Array]:
+        """Tables of features with a row for each step. The first is meant to be smoothed."""
 
     @abstractmethod
     def pooled(self, first: State, second: State, shares: Array) -> State:
@@ -81,7 +82,7 @@ class Expectation(NamedTuple):
     pairs: Array
 
 
-def _widened(rows: Array) -> Array:
+def widened(rows: Array) -> Array:
     found = np.zeros((len(rows), padded(rows.shape[1])))
     found[:, : rows.shape[1]] = rows
     return found
@@ -120,7 +121,7 @@ class Passes:
         sparse = moves.min() < markov.SAFE
         messages = self.messages if keep or sparse else self.messages[:2]
         found = markov.forward(
-            _widened(start), _widened(moves), self.table, *self.steps,
+            widened(start), widened(moves), self.table, *self.steps,
             messages, self.scales, self.lasts,
         )  # fmt: skip
         if sparse and not isnan(found):
@@ -151,7 +152,7 @@ class Passes:
             return exact
         moves, slopes = chain[1], np.zeros((self.count, self.table.shape[1]))
         markov.backward(
-            _widened(moves.T), self.table, *self.steps,
+            widened(moves.T), self.table, *self.steps,
             self.messages, self.scales, slopes if pairs else slopes[:0],
         )  # fmt: skip
         return Expectation(found, self.messages, slopes[:, : self.count] * moves)
@@ -160,7 +161,7 @@ class Passes:
         start, moves, *emission = chain
         self.record.write_logs(emission, self.table)
         path = np.empty(len(self.messages), np.int64)
-        logs = _widened(log(start)), _widened(log(moves)), self.table
+        logs = widened(log(start)), widened(log(moves)), self.table
         if markov.viterbi(*logs, *self.steps, self.messages, path) == -np.inf:
             raise InputError(_IMPOSSIBLE)
         return path

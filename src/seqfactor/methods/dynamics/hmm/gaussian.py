@@ -1,6 +1,5 @@
 """States that emit Gaussian rows. Their parameters are means, and variances or covariances."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
@@ -31,7 +30,7 @@ def _outer(rows: Array) -> Array:
 
 
 def column_scales(columns: Array) -> Array:
-    """Each column's median move between observed steps that differ; if constant, its size.
+    """Each column's typical move between observed steps that differ; if constant, its size.
 
     Unlike the standard deviation this ignores outliers, and the distance between lasting states.
     """
@@ -144,12 +143,11 @@ class Measurements(Record):
         spread = np.diag(variances) if self.full else variances
         return [np.array([means] * count), np.array([spread] * count)]
 
-    def views(self) -> Iterator[tuple[Array, bool]]:
+    @cached_property
+    def views(self) -> list[Array]:
         _, variances, deviations = self.centred
-        yield deviations / self.scales, False
         standard = deviations / np.sqrt(variances)
-        yield np.hstack([standard, np.log(standard**2 + 0.05) / 2]), True
-        yield standard, False
+        return [np.hstack([standard, np.log(standard**2 + 0.05) / 4]), deviations / self.scales]
 
     def pooled(self, first: State, second: State, shares: Array) -> State:
         apart = first[0] - second[0]

@@ -75,7 +75,7 @@ class HMM(HiddenChain):
         "auto" mixes starts from pairs of symbols, from clusters and at random. A dict has
         "emissionprob" (and "symbols"), or "means" and "covars", and may have "startprob" and
         "transmat". Given states keep their order, and given zeros stay zero.
-    n_init : int, default=3
+    n_init : int, default=2
         Trials, unless the start is given. "nmf" has one start, from anchor symbols.
     pseudocount : float, default=0
         Added by Baum-Welch to the count of each symbol in each state.
@@ -127,7 +127,7 @@ class HMM(HiddenChain):
     covariance_type: Annotated[str, one_of("full", "diag")] = "full"
     solver: Annotated[str, one_of("baum-welch", "nmf")] = "baum-welch"
     init: Annotated[Any, _INIT] = "auto"
-    n_init: PositiveInt = 3
+    n_init: PositiveInt = 2
     pseudocount: NonNegative = 0.0
     variance_floor: Annotated[float, _FLOOR] = 1e-6
     max_iter: Count = 1000
