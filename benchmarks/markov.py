@@ -71,9 +71,9 @@ class Until(ConvergenceMonitor):
 
 def chase(kind, count, X, lengths, goal, limit):
     """Seconds until hmmlearn, restarted as needed, has this likelihood; and whether it does."""
-    begin = time.perf_counter()
-    for seed in counter():
-        model = theirs(kind, count, n_iter=10**6, random_state=seed)
+    begin, seeds = time.perf_counter(), counter()
+    while True:
+        model = theirs(kind, count, n_iter=10**6, random_state=next(seeds))
         model.monitor_ = Until(goal, begin + limit)
         reached = model.fit(X, lengths).monitor_.history[-1] >= goal
         if (spent := time.perf_counter() - begin) > limit or reached:
@@ -160,7 +160,7 @@ def _error(model, truth):
 def solvers(seed):
     yield (
         "| Emissions | States | Steps | Time (ms): Baum-Welch | NMF | Error of transitions: "
-        "Baum-Welch | NMF | Held-out loss per 1,000 steps: Baum-Welch | NMF | NMF, then Baum-Welch |"
+        "Baum-Welch | NMF | Held-out loss per 1,000 steps: Baum-Welch | NMF | NMF, refined |"
     )
     yield "|---|" + "--:|" * 9
     for anchors in (True, False):
@@ -176,6 +176,8 @@ def solvers(seed):
                     fast, nmf = timed(partial(sf.HMM(count, solver="nmf").fit, X), 0.05)
                     both = sf.HMM(count, init=nmf).fit(X)
                     best = sf.HMM(count, init=truth, max_iter=0).fit(X).score(held)
+                    for model in (em, nmf, both):  # one sequence says little about its start
+                        model.startprob_ = truth["startprob"]
                     losses = [best - model.score(held) for model in (em, nmf, both)]
                 found.append([slow, fast, _error(em, truth), _error(nmf, truth), *losses])
             slow, fast, *errors, a, b, c = np.median(found, axis=0)
@@ -187,5 +189,6 @@ def solvers(seed):
     yield (
         "\nMedians of three random chains. An anchored state gives half of its mass to a symbol of "
         "its own; overlapping states all emit every symbol. The error is the largest among the "
-        "transitions. The loss is the log likelihood of the true chain less that of the fit."
+        "transitions. The loss is the log likelihood of the true chain less that of the fit. "
+        "Refined is Baum-Welch from the NMF fit."
     )

@@ -179,7 +179,7 @@ def viterbi(
                 for i in range(1, count if t > opening else 0):
                     top = _larger(each(best, before + i) + load(moves, i * width + j), top)
                 store(best, t * width + j, top + load(logs, row + j))
-        state = np.argmax(best[last, :count])
+        state = int(np.argmax(best[last, :count]))
         path[last] = state
         found += best[last, state]
         for t in range(last - 1, opening - 1, -1):

@@ -15,8 +15,9 @@ _LIFT = 100.0
 class BaumWelch(Descent):
     """A step gives the next parameters, and the loss of those from which it started."""
 
-    def __init__(self, record: Record, count: int) -> None:
+    def __init__(self, record: Record, count: int, pseudocount: float = 0.0) -> None:
         self.record, self.count, self.passes = record, count, Passes(record, count)
+        self.pseudocount = float(pseudocount)
         self.cells, self.lift = max(record.n_values, 1), _LIFT - record.log_unit
         self.pairs = np.ones((count, count))  # the expected moves at the latest step
 
@@ -24,9 +25,12 @@ class BaumWelch(Descent):
         start, moves, *emission = state
         found, posteriors, self.pairs = self.passes.expect(state)
         firsts = posteriors[self.record.bounds[:-1]].sum(axis=0, keepdims=True)
-        chain = [stochastic(firsts, start), stochastic(self.pairs, moves)]
-        loss = self.lift - (found + self.record.log_prior(emission)) / self.cells
-        return chain + self.record.update(emission, posteriors), loss
+        extra = self.pseudocount
+        chain = [stochastic(firsts + extra, start), stochastic(self.pairs + extra, moves)]
+        for weight, tables in ((extra, state[:2]), (self.record.pseudocount, emission)):
+            if weight:
+                found += weight * sum(np.log(table[table > 0]).sum() for table in tables)
+        return chain + self.record.update(emission, posteriors), self.lift - found / self.cells
 
     def constrain(self, state: State, origin: State) -> State:
         chain = [pushed_rows(state[k], origin[k]) for k in (0, 1)]

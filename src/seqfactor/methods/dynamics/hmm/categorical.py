@@ -41,10 +41,6 @@ class Symbols(Record):
         add_by_code(posteriors, self.codes, counts)
         return [stochastic(counts.T.copy(), emission[0])]
 
-    def log_prior(self, emission: State) -> float:
-        table = emission[0]
-        return self.pseudocount * np.log(table[table > 0]).sum() if self.pseudocount else 0.0
-
     def constrain(self, emission: State, origin: State) -> State:
         return [pushed_rows(emission[0], origin[0])]
 

@@ -31,6 +31,7 @@ class Record(ABC):
     n_table_rows: int
     n_observed: int  # steps that are not wholly missing
     n_values: int  # observed cells
+    pseudocount = 0.0  # added to the counts from which the emissions are estimated
     log_unit = 0.0  # the part of a cell's log density that is due to the units, negated
 
     @abstractmethod
@@ -69,9 +70,6 @@ class Record(ABC):
     @abstractmethod
     def entropies(self, emission: State) -> Array:
         """Each state's entropy, up to a constant."""
-
-    def log_prior(self, emission: State) -> float:
-        return 0.0
 
 
 class Expectation(NamedTuple):
@@ -126,7 +124,7 @@ class Passes:
         )  # fmt: skip
         if sparse and not isnan(found):
             priors = messages[:, : self.count] @ moves
-            if (priors.T < markov.SAFE * (priors @ np.ones(self.count))).any():
+            if (markov.SAFE * (priors @ np.ones(self.count)) > priors.T).any():
                 return np.nan
         return found + self.record.total(self.peaks)
 

@@ -16,7 +16,7 @@ from seqfactor.numerics.svd import leading_eigh
 _LIFT = 1e-3  # added to the divergence, so that gains far below sampling noise count as none
 _CONTEXTS = 200  # symbols by which another's neighbours are told apart; the rest are pooled
 _RARE = 0.2  # of the mean frequency. A rarer symbol's neighbours are too noisy for an anchor
-_SPREAD = 1e-3  # of a start's mass is spread evenly, since an update cannot move a zero
+_SPREAD = 1e-4  # of a start's mass is spread evenly, since an update cannot move a zero
 
 
 class TriFactor(Descent):
@@ -27,7 +27,7 @@ class TriFactor(Descent):
 
     def __init__(self, firsts: Array, seconds: Array, counts: Array, n_symbols: int) -> None:
         self.firsts, self.seconds, self.shares = firsts, seconds, counts / counts.sum()
-        self.mass = sum(np.bincount(s, self.shares / 2, n_symbols) for s in (firsts, seconds))
+        self.mass = np.mean([np.bincount(s, self.shares, n_symbols) for s in (firsts, seconds)], 0)
 
     def step(self, state: State, objective: float) -> tuple[State, float]:
         table, joint = state[0], state[1].reshape(len(state[0]), -1)

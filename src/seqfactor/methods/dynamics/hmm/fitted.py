@@ -23,7 +23,7 @@ from seqfactor.numerics.products import Array
 def end_to_end(sequences: list[Array]) -> tuple[Array, Array]:
     """A series in each row, and the steps at which the sequences start and the last one ends."""
     rows = np.concatenate(sequences) if len(sequences) > 1 else sequences[0]
-    columns = np.require(rows.reshape(len(rows), -1).T, requirements="CW")
+    columns = np.require(rows.reshape(len(rows), -1).T, requirements=["C", "W"])
     return columns, np.cumsum([0, *map(len, sequences)])
 
 
@@ -66,6 +66,7 @@ class HiddenChain(SequenceModel):
             raise InputError(f"The data must be numbers, as in the fit, and not {listing(names)}.")
         sequences, lines, _ = self._new_sequences(X)
         columns, bounds = end_to_end(sequences)
+        self._check_shapes()
         record: Record
         if symbolic:
             codes, tallies, _ = recoded(code(columns[0], names), self.symbols_.tolist())
@@ -76,7 +77,23 @@ class HiddenChain(SequenceModel):
             record = Measurements(columns, bounds, bool(full), 0.0)
             emission = [self.means_, self.covars_ if full else variances]
         chain = [self.startprob_[None], self.transmat_, *emission]
+        chain = [np.ascontiguousarray(part, np.float64) for part in chain]
         return Passes(record, len(self.transmat_)), chain, lines, are_several(X)
+
+    def _check_shapes(self) -> None:
+        """Users assign to the attributes, and compiled loops would read past a short one."""
+        count, p = self.last_states_.shape[1], self.n_features_in_
+        shapes = {"startprob_": (count,), "transmat_": (count, count)}
+        if self.emission_ == "categorical":
+            shapes["emissionprob_"] = count, len(self.symbols_)
+        else:
+            shapes |= {"means_": (count, p), "covars_": (count, p, p)}
+        for name, shape in shapes.items():
+            if getattr(getattr(self, name), "shape", None) != shape:
+                raise InputError(
+                    f"{name} must be an array of the shape {shape}. For other parameters, fit "
+                    "with init= and max_iter=0."
+                )
 
     def log_likelihood(self, X: Any) -> float:
         """The log probability, or log density, of all that is observed in all the sequences."""
@@ -130,6 +147,7 @@ class HiddenChain(SequenceModel):
         """A new sequence, in the kind of container that was fitted, and its states."""
         self._check_fitted()
         POSITIVE_INT.check("n_samples", n_samples)
+        self._check_shapes()
         size = 32 * int(n_samples) * (self.n_features_in_ + 1)
         require_memory(size, f"n_samples={n_samples}", "Ask for fewer.")
         rng = generator(random_state)

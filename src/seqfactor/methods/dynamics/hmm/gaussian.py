@@ -12,7 +12,7 @@ from seqfactor.numerics import markov_gaussian as kernels
 from seqfactor.numerics.latent import keep_positive
 from seqfactor.numerics.products import Array
 
-_TRIAL_FLOOR = 1e-2
+_TRIAL_FLOOR = 2e-3
 _RESOLVED = 1e-10  # the least share of a column's variance that others may leave unexplained
 _EMPTY = 1e-30
 _ENOUGH = 5000  # steps from which to judge a column's scale
@@ -29,21 +29,27 @@ def _outer(rows: Array) -> Array:
     return rows[:, :, None] * rows[:, None, :]
 
 
-def column_scales(columns: Array) -> Array:
-    """Each column's typical move between observed steps that differ; if constant, its size.
+def _scale(column: Array) -> float:
+    """The deviation of a normal law whose values crowd as these do; for a constant, its size.
 
-    Unlike the standard deviation this ignores outliers, and the distance between lasting states.
+    Unlike the standard deviation this ignores outliers, and the distances between states.
     """
-    scales = np.empty(len(columns))
-    for j, column in enumerate(columns):
-        seen = column[column == column]
-        moves = seen[1:] - seen[:-1]
-        moves = moves[moves != 0]
-        moves = np.sort(np.abs(moves[:: 1 + len(moves) // _ENOUGH]))
-        scales[j] = moves[len(moves) // 3] if len(moves) else abs(seen[0]) or 1.0
+    for stride in (1 + len(column) // _ENOUGH, 1):
+        values = np.unique(column[::stride])
+        if len(values := values[values == values]) > 100:
+            break
+    if len(values) == 1:
+        return abs(values[0]) or 1.0
+    span = 1 + len(values) // 50
+    widths = np.sort(values[span:] - values[:-span])
+    return 0.35 * widths[len(widths) // 3] * len(values) / span
+
+
+def column_scales(columns: Array) -> Array:
+    scales = np.array([_scale(column) for column in columns])
     if not 1e-120 < scales.min() <= scales.max() < 1e120:
         raise InputError(
-            f"The columns move by {scales.min():.3g} to {scales.max():.3g} at a step, and their "
+            f"The columns vary by {scales.min():.3g} to {scales.max():.3g}, and their "
             "variances would be out of the range of numbers. Change their units."
         )
     return scales

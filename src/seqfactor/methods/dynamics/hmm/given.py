@@ -7,18 +7,28 @@ import numpy as np
 
 from seqfactor.core.driver import State
 from seqfactor.core.errors import InputError, listing
+from seqfactor.core.sequences import Timeline
 from seqfactor.methods.dynamics.hmm.gaussian import Measurements
 from seqfactor.numerics.products import Array
 
 _NAMES = ("startprob", "transmat", "emissionprob", "symbols", "means", "covars")
 
 
-def given_parameters(init: Any) -> dict[str, Any]:
-    """By name, without the last underscore. Empty if ``init`` only names a kind of start."""
+def given_parameters(init: Any, line: Timeline) -> dict[str, Any]:
+    """By name, without the last underscore. Empty if ``init`` only names a kind of start.
+
+    A model's columns are put in the order of the data's, if they have the same labels.
+    """
     if isinstance(init, str):
         return {}
     if not isinstance(init, Mapping):
-        return {name: getattr(init, f"{name}_") for name in _NAMES if hasattr(init, f"{name}_")}
+        found = {name: getattr(init, f"{name}_") for name in _NAMES if hasattr(init, f"{name}_")}
+        if "means" in found and hasattr(init, "timelines_"):
+            own, wanted = init.timelines_[0].channels(), line.channels()
+            if own.is_unique and len(own) == len(wanted) and set(own) == set(wanted):
+                at = own.get_indexer(wanted)
+                found |= {"means": init.means_[:, at], "covars": init.covars_[:, at][:, :, at]}
+        return found
     found = {str(name).rstrip("_"): value for name, value in init.items()}
     if strangers := [name for name in found if name not in _NAMES]:
         raise InputError(f"init has {listing(strangers)}. Its keys are {listing(_NAMES, 6)}.")

@@ -34,8 +34,10 @@ from seqfactor.methods.dynamics.hmm.symbols import (
     look_like_symbols,
     numbered,
     recoded,
+    refuse_measured,
 )
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.threads import one_thread
 
 _KINDS = one_of("auto", "random", "cooccurrence")
 _INIT = Rule(
@@ -46,6 +48,7 @@ _INIT = Rule(
 )
 _FLOOR = Rule("a number of at least 1e-30", lambda v: is_number(v) and v >= 1e-30)
 _FEW_ROWS = 3
+_SLOW = "Raise max_iter, or ask for fewer states."
 
 
 @estimator
@@ -78,9 +81,11 @@ class HMM(HiddenChain):
     n_init : int, default=2
         Trials, unless the start is given. "nmf" has one start, from anchor symbols.
     pseudocount : float, default=0
-        Added by Baum-Welch to the count of each symbol in each state.
+        Added by Baum-Welch to the count of each start, each transition and each state's symbols.
+        Give about 1 for a model of new sequences: else they must start as the fitted ones did.
     variance_floor : float, default=1e-6
-        The least variance in any direction, in units of each column's typical step, squared.
+        The least variance in any direction, as a share of each column's own. That is judged by
+        how closely the values crowd, so outliers and far-off states do not raise it.
     max_iter : int, default=1000
         With 0 the model keeps the parameters of ``init``.
     tol : float, default=1e-7
@@ -144,7 +149,8 @@ class HMM(HiddenChain):
         keys = [x.tobytes() for x in sequences] if len(sequences) > 1 else [b""]
         ranking = sorted(range(len(keys)), key=keys.__getitem__)
         columns, bounds = end_to_end([sequences[k] for k in ranking])
-        given, data = given_parameters(self.init), None
+        given = given_parameters(self.init, self.timelines_[0])
+        data: Record
         if self._is_symbolic(columns, names, given, are_integers(source)):
             data = self._symbols(columns, bounds, names, given)
         else:
@@ -154,15 +160,15 @@ class HMM(HiddenChain):
                 f"n_states={self.n_states} needs as many observed rows, and there are only "
                 f"n_samples = {data.n_observed}. Ask for fewer states."
             )
-        method = BaumWelch(data, self.n_states)
+        method = BaumWelch(data, self.n_states, self.pseudocount)
         start = given_chain(given, self.n_states, data) if given else None
-        if isinstance(data, Symbols) and self.solver == "nmf":
-            run = self._factorise(data, start)
-        else:
-            start = start or best_start(
-                method, self.init, self.n_init, generator(self.random_state)
-            )
-            run = method.climb(start, self.max_iter, self.tol)
+        with one_thread():  # the products are small, and idle threads would slow the recurrences
+            if isinstance(data, Symbols) and self.solver == "nmf":
+                run = self._factorise(data, start)
+            else:
+                rng = generator(self.random_state)
+                start = start or best_start(method, self.init, self.n_init, rng)
+                run = method.climb(start, self.max_iter, self.tol)
         record(self, run.history, run.converged or not self.max_iter, _SLOW)
         self.converged_ = run.converged
         self._keep(run.state if given else _in_order(run.state, data), method.passes)
@@ -190,6 +196,8 @@ class HMM(HiddenChain):
         coded = code(columns[0], names)
         if given:
             coded = recoded(coded, given_symbols(given, coded.symbols))
+        else:
+            refuse_measured(coded, columns[0])
         self.emission_ = "categorical"
         self.symbols_ = pd.Index(coded.symbols, name="symbol", tupleize_cols=False)
         return Symbols(coded.codes, coded.tallies, bounds, self.pseudocount)
@@ -219,9 +227,9 @@ class HMM(HiddenChain):
                 "solver='nmf' needs two observed symbols in a row, and there are none."
             )
         pairs = TriFactor(*data.pairs, data.n_symbols)
-        if (used := np.count_nonzero(pairs.mass)) < self.n_states:
+        if (used := int(np.count_nonzero(pairs.mass))) < self.n_states:
             raise InputError(
-                f"solver='nmf' cannot find n_states={self.n_states} from {counted(used, 'symbol')}. "
+                f"solver='nmf' cannot find {self.n_states} states from {counted(used, 'symbol')}. "
                 "Ask for fewer states, or use solver='baum-welch'."
             )
         factors = factors_of(start) if start else pairs.anchored(self.n_states)
@@ -232,7 +240,7 @@ class HMM(HiddenChain):
         (self.startprob_,), self.transmat_, *emission = chain
         self.log_likelihood_, posteriors, _ = passes.expect(chain, pairs=False)
         self.occupancy_ = np.einsum("ts->s", posteriors)[: self.n_states]
-        data, weak = passes.record, self.occupancy_ < _FEW_ROWS
+        data, weak = passes.record, self.occupancy_.round(1) < _FEW_ROWS
         if isinstance(data, Measurements):
             self.means_, spreads = emission
             self.covars_ = spreads if data.full else spreads[:, :, None] * np.eye(len(data.columns))
@@ -257,14 +265,12 @@ class HMM(HiddenChain):
             )
 
 
-_SLOW = "Raise max_iter, or ask for fewer states."
-
-
 def _in_order(chain: State, data: Record) -> State:
     """States by their means, the first column first, or by their mean place among the symbols."""
     start, moves, *emission = chain
     if isinstance(data, Measurements):
-        ranking = np.lexsort(emission[0].T[::-1])
+        # Rounded, so that the last digits of a constant column decide nothing.
+        ranking = np.lexsort(np.round((emission[0] - emission[0][0]) / data.scales, 6).T[::-1])
     else:
         ranking = np.argsort(emission[0] @ np.arange(emission[0].shape[1]), kind="stable")
     moves = moves[np.ix_(ranking, ranking)]

@@ -21,6 +21,7 @@ _STEPS = 1500  # in the excerpt, for each state
 _PIECE = 50  # steps in a piece of the excerpt
 _TRIAL_ITER = 25
 _TRIAL_GAIN = 0.3  # of log likelihood, below which an iteration ends a trial
+_CREEP = 3e-3  # the same for each parameter, since spare ones go on fitting noise
 _CLEAR_GAIN = 5.0
 _ROUNDS = 3
 _POWERS = 6  # iterations towards the direction along which a state is split
@@ -99,7 +100,8 @@ def _split(method: BaumWelch, chain: State, extra: int, rng: np.random.Generator
 
 
 def _trial(method: BaumWelch, chain: State) -> Run:
-    record, limits = method.record, (_TRIAL_ITER, _TRIAL_GAIN / method.cells)
+    record, size = method.record, sum(part.size for part in chain[2:])
+    limits = _TRIAL_ITER, max(_TRIAL_GAIN, _CREEP * size) / method.cells
     if len(chain[1]) > method.count:
         larger = BaumWelch(record, len(chain[1]))
         chain = larger.climb(chain, *limits).state

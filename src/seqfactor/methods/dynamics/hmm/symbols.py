@@ -87,17 +87,14 @@ def code(values: Array, names: list[Any] | None) -> Coded:
     low, high = (
         (0.0, len(names) - 1.0) if names else (np.fmin.reduce(values), np.fmax.reduce(values))
     )
+    if max(high, -low) >= 2**53:
+        raise InputError("Numbers beyond 2**53 cannot be told apart as symbols. Pass them as text.")
     if high - low < len(values) + len(names or ()) and low.is_integer():
         codes, tallies = np.empty(len(values), np.int32), np.zeros(int(high - low) + 2, np.int64)
-        if whole_codes(np.require(values, requirements="CW"), low, codes, tallies):
+        if whole_codes(np.require(values, requirements=["C", "W"]), low, codes, tallies):
             found = Coded(codes, tallies, names or list(range(int(low), int(high) + 1)))
             used = [found.symbols[k] for k in np.flatnonzero(tallies[:-1])]
             return found if names else recoded(found, used)
-    if is_measured(pd.Series(values)) and len(values) > 4:
-        raise InputError(
-            "The data are measurements, not symbols. Give emission='gaussian', or cut them into "
-            "bins, as with pandas.qcut."
-        )
     levels, places = np.unique(values, return_inverse=True)  # NaN comes last
     symbols = [int(v) if v.is_integer() else v for v in levels[levels == levels].tolist()]
     return Coded(places.astype(np.int32), np.bincount(places, minlength=len(symbols) + 1), symbols)
@@ -116,6 +113,14 @@ def recoded(coded: Coded, symbols: list[Any]) -> Coded:
             raise InputError(f"{words}. Spell the data as those are.")
         warn(f"{words}, and the others were taken as missing.")
     return Coded(places[coded.codes], tallies, symbols)
+
+
+def refuse_measured(coded: Coded, values: Array) -> None:
+    if any(isinstance(s, float) for s in coded.symbols) and is_measured(pd.Series(values)):
+        raise InputError(
+            "The data are measurements, not symbols. Give emission='gaussian', or cut them into "
+            "bins, as with pandas.qcut."
+        )
 
 
 def look_like_symbols(values: Array, integers: bool) -> bool:
