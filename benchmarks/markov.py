@@ -15,7 +15,7 @@ from speed import timed, verdict
 import seqfactor as sf
 
 KINDS = ("categorical", "diag", "full")
-STEPS, ITERATIONS = 200_000, 4
+STEPS, ITERATIONS = 200_000, 10
 NEAR = 1e-4  # of log likelihood per step, within which two fits count as the same answer
 PROBLEMS = [(kind, states, 1) for kind in KINDS for states in (2, 5, 20)]
 PROBLEMS += [(kind, 5, 5000) for kind in KINDS]
@@ -103,7 +103,7 @@ def _contest(kind, count, pieces, steps, seed):
     ]
     whole, model = timed(partial(ours(kind, count, random_state=seed).fit, given), 0.3)
     goal = model.log_likelihood_ - max(NEAR * steps, 0.5)
-    spent, reached = chase(kind, count, X, lengths, goal, max(5 * whole, 3))
+    spent, reached = chase(kind, count, X, lengths, goal, max(4.5 * whole, 2))
     more = "" if reached else "over "
     row = (
         f"| {kind} | {count} | {pieces:,} x {steps // pieces:,} | {step * 1e3:,.1f} | "
@@ -137,7 +137,8 @@ def against_hmmlearn(seed):
         yield ""
     yield (
         'Ratios are hmmlearn\'s time over ours, with `implementation="scaling"`. The iterations '
-        "are plain EM from the same start. For the default fit, hmmlearn starts in its own way, "
+        "are plain EM from the same start, timed as a whole fit. "
+        "For the default fit, hmmlearn starts in its own way, "
         f"again and again if need be, and is stopped within {NEAR:g} per step of our log "
         'likelihood (0.5 in all on small input). "Over" means that it had not got there. '
         "Gaussian rows have three columns."

@@ -18,6 +18,7 @@ from seqfactor.methods.dynamics.hmm.gaussian import Measurements
 from seqfactor.methods.dynamics.hmm.symbols import code, numbered, recoded
 from seqfactor.numerics.markov import walk
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.threads import one_thread
 
 
 def end_to_end(sequences: list[Array]) -> tuple[Array, Array]:
@@ -64,7 +65,8 @@ class HiddenChain(SequenceModel):
         X, names = numbered(X, symbolic := self.emission_ == "categorical")
         if names and not symbolic:
             raise InputError(f"The data must be numbers, as in the fit, and not {listing(names)}.")
-        sequences, lines, _ = self._new_sequences(X)
+        with one_thread():  # checking the data must not wake threads, which would then idle busily
+            sequences, lines, _ = self._new_sequences(X)
         columns, bounds = end_to_end(sequences)
         self._check_shapes()
         record: Record

@@ -142,7 +142,8 @@ class HMM(HiddenChain):
     def fit(self, X: Any, y: object = None) -> Self:
         """Fit to symbols, to rows of measurements, or to a list of either. ``y`` is ignored."""
         X, names = numbered(X, self.emission == "categorical")
-        return self._fit_sequences(X, names=names, source=X)
+        with one_thread():  # the products are small, and idle threads would slow the recurrences
+            return self._fit_sequences(X, names=names, source=X)
 
     def _fit(self, sequences: list[Array], names: Any = None, source: Any = None) -> None:
         # Sorted by content, the sequences give the same fit in whatever order they came.
@@ -162,13 +163,12 @@ class HMM(HiddenChain):
             )
         method = BaumWelch(data, self.n_states, self.pseudocount)
         start = given_chain(given, self.n_states, data) if given else None
-        with one_thread():  # the products are small, and idle threads would slow the recurrences
-            if isinstance(data, Symbols) and self.solver == "nmf":
-                run = self._factorise(data, start)
-            else:
-                rng = generator(self.random_state)
-                start = start or best_start(method, self.init, self.n_init, rng)
-                run = method.climb(start, self.max_iter, self.tol)
+        if isinstance(data, Symbols) and self.solver == "nmf":
+            run = self._factorise(data, start)
+        else:
+            rng = generator(self.random_state)
+            start = start or best_start(method, self.init, self.n_init, rng)
+            run = method.climb(start, self.max_iter, self.tol)
         record(self, run.history, run.converged or not self.max_iter, _SLOW)
         self.converged_ = run.converged
         self._keep(run.state if given else _in_order(run.state, data), method.passes)
