@@ -1,5 +1,6 @@
 """What a fitted hidden Markov model does: score, decode, sample and forecast."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -65,7 +66,9 @@ class HiddenChain(SequenceModel):
         X, names = numbered(X, symbolic := self.emission_ == "categorical")
         if names and not symbolic:
             raise InputError(f"The data must be numbers, as in the fit, and not {listing(names)}.")
-        with one_thread():  # checking the data must not wake threads, which would then idle busily
+        # A check of large data would wake BLAS's threads, which then spin beside the recurrences.
+        size = sum(getattr(x, "size", 0) for x in (X if are_several(X) else [X]))
+        with one_thread() if size > 10_000 else nullcontext():
             sequences, lines, _ = self._new_sequences(X)
         columns, bounds = end_to_end(sequences)
         self._check_shapes()
