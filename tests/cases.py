@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 import xarray as xr
-from naive import planted, with_gaps
+from naive import driven, planted, with_gaps
 from sklearn.base import clone
 
 import seqfactor as sf
 from seqfactor.core.factor_model import FactorModel
 
 ESTIMATORS = [entry.target for entry in sf.catalogue() if entry.is_estimator]
-TABLE, TENSOR = (30, 6), (12, 6, 5)
+TABLE, TENSOR, LONG = (30, 6), (12, 6, 5), (600, 6)
 
 # Why a model is excused from a promise.
 COUPLED = {"batch": "neighbouring samples inform each other"}
@@ -82,6 +82,25 @@ CASES = {
     "HankelTucker": Case(sf.HankelTucker(4, 3), kind="series"),
     "SubsequenceClustering": Case(sf.SubsequenceClustering(2, 4), (1500, 2), kind="motifs"),
     "ring SubsequenceClustering": Case(sf.SubsequenceClustering(2, 4, "kmeans"), (600, 2)),
+    "padded DelayEmbedding": Case(sf.DelayEmbedding(3, edge="repeat", flatten=True)),
+    "MovingAverage": Case(sf.MovingAverage(4, center=True)),
+    "ExponentialMovingAverage": Case(sf.ExponentialMovingAverage()),
+    "VAR": Case(sf.VAR("bic"), LONG, kind="driven"),
+    "reduced VAR": Case(sf.VAR(2, n_components=2, ridge=0.1), LONG, kind="driven"),
+    "MultilinearVAR": Case(sf.MultilinearVAR([2, 2, 1], n_init=2), LONG, kind="driven"),
+    "MOAR": Case(sf.MOAR(3), LONG, kind="driven"),
+    "DiPCA": Case(sf.DiPCA(n_lags=2, n_static=1), LONG, kind="driven"),
+    "DiCCA": Case(sf.DiCCA(n_lags=2), LONG, kind="driven"),
+    "DiPLS": Case(sf.DiPLS(inner="arx"), LONG, kind="driven"),
+    "DWPCA": Case(sf.DWPCA(), LONG, kind="driven"),
+    "ARICA": Case(sf.ARICA(), LONG, kind="driven"),
+    "VARMA ARICA": Case(sf.ARICA(n_shocks=1), LONG, kind="driven"),
+    "TICA": Case(sf.TICA(lag=2), LONG, kind="driven"),
+    "DMD": Case(sf.DMD(2, n_lags=1), LONG, kind="driven"),
+    "MDPCA": Case(sf.MDPCA(window=21), LONG, kind="driven"),
+    "GDPCA": Case(sf.GDPCA(2), LONG, kind="driven"),
+    "TSPCA": Case(sf.TSPCA(2), LONG, kind="driven"),
+    "HMM": Case(sf.HMM(2), kind="series"),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
@@ -123,6 +142,11 @@ def case(name, gaps=0.0):
         case "motifs":
             shapes = 4 * rng.random((2, 4, 2))
             X += sf.datasets.planted_motifs(shapes, 75, 0, random_state=rng)[0]
+        case "driven":
+            X = driven(np.diag([0.9, 0.7, 0.5, 0.3, 0, -0.4]), rng.laplace(size=X.shape))
+            X = X @ (np.eye(6) + 0.3 * rng.random((6, 6)))
+            X, y = X - X.min(), np.roll(X[:, 0], 1) + X[:, 1]
+            gaps /= 5
         case "response":
             y = 10 * X[:, 0].sum(axis=1)
         case "visits":

@@ -105,3 +105,22 @@ def trajectory(x, window):
     return np.column_stack(
         [x[c, *(slice(k, k + w) for k, w in zip(at, window))].ravel() for c, *at in corners]
     )
+
+
+def driven(coefficients, shocks):
+    """``x[t] = sum_l coefficients[l - 1] @ x[t - l] + shocks[t]``, from zeros."""
+    coefficients, X = np.reshape(coefficients, (-1, *shocks.shape[1:] * 2)), shocks.copy()
+    for t in range(len(X)):
+        for lag, matrix in enumerate(coefficients[:t], 1):
+            X[t] += matrix @ X[t - lag]
+    return X
+
+
+def lags_of(X, n_lags):
+    """The rows that have that many before them, at each lag from 0."""
+    return [X[n_lags - lag : len(X) - lag] for lag in range(n_lags + 1)]
+
+
+def correlation(a, b):
+    seen = ~np.isnan(a + b)
+    return abs(np.corrcoef(a[seen], b[seen])[0, 1])

@@ -38,13 +38,21 @@ NOT_FOR_PLAIN_TABLES = {
 }
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
+SPARSE = ["check_estimator_sparse_array", "check_estimator_sparse_matrix"]
 
 
 def expected_failures(model):
     if isinstance(model, sf.TRMF | sf.SmoothCPCompletion | SequenceModel):
         checks = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
         checks += ["check_fit1d", "check_fit_idempotent"] * isinstance(model, SequenceModel)
-        return dict.fromkeys(checks, "the rows are a sequence")
+        found = dict.fromkeys(checks, "the rows are a sequence")
+        if isinstance(model, sf.VAR | sf.MultilinearVAR | sf.ARICA | sf.DiPCA | sf.DiCCA):
+            found |= dict.fromkeys(SPARSE, "they want one prediction for a row, and it gives a row")
+        if isinstance(model, sf.HMM):
+            found |= dict.fromkeys(SPARSE, "they take whatever has predict_proba for a classifier")
+        if getattr(model, "takes_complex", False):
+            found["check_complex_data"] = "it takes complex data"
+        return found
     return {"check_complex_data": "it takes complex data"} if isinstance(model, sf.Tucker) else {}
 
 

@@ -449,3 +449,9 @@ def test_degenerate_data_give_a_usable_model(X):
     assert_allclose(model.transmat_.sum(axis=1), 1)
     assert np.isfinite(model.score(X))
     assert np.isfinite(model.forecast(2)).all()
+
+
+def test_a_new_sequence_may_start_in_any_state():
+    model = sf.HMM(2, random_state=0).fit(np.repeat([0, 1, 0, 1], 30))
+    assert model.predict([1, 1, 1, 0]).tolist() == [1, 1, 1, 0]
+    assert model.log_likelihood([1, 1, 1, 0]) > -10

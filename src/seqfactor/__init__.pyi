@@ -5,6 +5,22 @@ from .core.errors import SeqfactorWarning as SeqfactorWarning
 from .diagnostics.bootstrap import factor_intervals as factor_intervals
 from .diagnostics.changes import change_points as change_points
 from .diagnostics.gradients.horseshoe import horseshoe as horseshoe
+from .methods.dynamics.arica import ARICA as ARICA
+from .methods.dynamics.dipls import DiPLS as DiPLS
+from .methods.dynamics.dmd import DMD as DMD
+from .methods.dynamics.dwpca import DWPCA as DWPCA
+from .methods.dynamics.gdpca import GDPCA as GDPCA
+from .methods.dynamics.hmm.model import HMM as HMM
+from .methods.dynamics.inner import DiCCA as DiCCA
+from .methods.dynamics.inner import DiPCA as DiPCA
+from .methods.dynamics.moar import MOAR as MOAR
+from .methods.dynamics.moving import MDPCA as MDPCA
+from .methods.dynamics.multilinear import MultilinearVAR as MultilinearVAR
+from .methods.dynamics.tica import TICA as TICA
+from .methods.dynamics.tspca import TSPCA as TSPCA
+from .methods.dynamics.var import VAR as VAR
+from .methods.embedding.averages import ExponentialMovingAverage as ExponentialMovingAverage
+from .methods.embedding.averages import MovingAverage as MovingAverage
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
 from .methods.hankel.arima import BHTARIMA as BHTARIMA
 from .methods.hankel.clustering import SubsequenceClustering as SubsequenceClustering
@@ -70,3 +86,4 @@ from .methods.manybody.mixture import TensorMixture as TensorMixture
 from .methods.manybody.ordering import order_modes as order_modes
 from .report.plotting import plot as plot
 from .workflows.analysis import analyze as analyze
+from .workflows.forecasting.forecast import forecast as forecast

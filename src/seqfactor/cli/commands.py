@@ -28,6 +28,7 @@ Table = Annotated[
     Path | None, Option(metavar="FILE", help="The CSV file to write; standard output if not given.")
 ]
 Order = Annotated[str, Option(metavar="NAME", help="The ordered axis, or none.")]
+Level = Annotated[float, Option(metavar="SHARE", help="The intervals' coverage.")]
 Seed = Annotated[int, Option(metavar="N", help="The random seed.")]
 
 
@@ -150,20 +151,22 @@ def demo(
 
 @app.command()
 def methods(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="A method to describe.")] = None,
+    name: Annotated[
+        list[str] | None, Argument(metavar="[NAME]", help="A method to describe.")
+    ] = None,
 ) -> None:
     """List the methods, or describe one."""
     from seqfactor.core.catalogue import catalogue, find
 
-    if name is not None:
-        entry = find(name)
+    if name:
+        entry = find(" ".join(name))
         print(f"{entry.name}\n\n{entry.manual}")
         return
     family = None
     for entry in sorted(catalogue(), key=lambda e: (not e.is_estimator, e.family, e.name)):
         if entry.family != family:
             print(family := entry.family)
-        print(f"  {entry.name:<27}{entry.summary}")
+        print(f"  {entry.name:<28}{entry.summary}")
 
 
 @app.command()
@@ -175,7 +178,7 @@ def impute(
     details: Annotated[
         Path | None, Option(metavar="FILE", help="A CSV file for each filled cell's interval.")
     ] = None,
-    level: Annotated[float, Option(metavar="SHARE", help="The intervals' coverage.")] = 0.9,
+    level: Level = 0.9,
     seed: Seed = 0,
     force: Force = False,
     *,
@@ -185,6 +188,36 @@ def impute(
     from seqfactor.workflows.imputation.files import impute_file
 
     result = impute_file(data, out, details, order, level, seed, force, reading)
+    print(result, file=sys.stderr if out is None else sys.stdout)
+
+
+@app.command()
+@reads_data
+def forecast(
+    data: Data,
+    horizon: Annotated[int, Option(metavar="H", help="The number of steps to forecast.")],
+    out: Table = None,
+    order: Order = "auto",
+    details: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV file for each value's interval.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="A PNG, SVG or PDF picture.")] = None,
+    level: Level = 0.9,
+    periods: Annotated[
+        str | None, Option(metavar="N,M", help="The seasons in steps, or none; found if not given.")
+    ] = None,
+    seed: Seed = 0,
+    force: Force = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Forecast a file's series by the models that would have done best so far."""
+    from seqfactor.workflows.forecasting.files import forecast_file
+
+    seasons = periods and (literal(periods) or [])
+    targets = {"--out": out, "--details": details, "--plot": plot}
+    settings = {"horizon": horizon, "level": level, "periods": seasons, "random_state": seed}
+    result = forecast_file(data, targets, order, force, reading, **settings)
     print(result, file=sys.stderr if out is None else sys.stdout)
 
 

@@ -1,12 +1,14 @@
 """The catalogue of methods, and the decorator that enters an estimator in it."""
 
 import inspect
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, TypeVar, dataclass_transform
 
 from seqfactor.core.errors import InputError
+from seqfactor.core.recipes import RECIPES
 
 Class = TypeVar("Class", bound=type)
 _registered: set[type] = set()
@@ -30,7 +32,7 @@ def part(cls: Class) -> Class:
 
 @dataclass(frozen=True)
 class Entry:
-    """A public estimator or function."""
+    """A public estimator or function; or a recipe, whose target is its text."""
 
     name: str
     target: Any
@@ -41,12 +43,14 @@ class Entry:
 
     @property
     def family(self) -> str:
+        if self.name in RECIPES:
+            return "recipes"
         _, room, *rest = self.target.__module__.split(".")
         return rest[0] if room == "methods" else room
 
     @property
     def manual(self) -> str:
-        return inspect.getdoc(self.target) or ""
+        return RECIPES.get(self.name) or inspect.getdoc(self.target) or ""
 
     @property
     def summary(self) -> str:
@@ -54,21 +58,33 @@ class Entry:
 
 
 def catalogue() -> list[Entry]:
-    """List every public estimator, penalty and function."""
-    entries = [_entry(name) for name in import_module("seqfactor").__all__]
-    return [e for e in entries if e.is_estimator or e.name in PARTS or inspect.isfunction(e.target)]
+    """List every public estimator, penalty and function, and the recipes."""
+    entries = map(_entry, _names())
+    return [
+        e
+        for e in entries
+        if e.is_estimator or inspect.isfunction(e.target) or e.name in PARTS or e.name in RECIPES
+    ]
+
+
+def _names() -> list[str]:
+    return [*import_module("seqfactor").__all__, *RECIPES]
 
 
 def _entry(name: str) -> Entry:
-    return Entry(name, getattr(import_module("seqfactor"), name))
+    return Entry(name, RECIPES.get(name) or getattr(import_module("seqfactor"), name))
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[-+_ ]|\b(with|and)\b", "", name.lower())
 
 
 def find(name: str) -> Entry:
-    """The entry of that name, in any letter case. Only its own module is imported."""
-    names = {public.lower(): public for public in import_module("seqfactor").__all__}
-    if name.lower() in names:
-        return _entry(names[name.lower()])
-    near = get_close_matches(name.lower(), names, n=1)
+    """The entry of that name, in any letter case and spacing. Only its own module is imported."""
+    names = {_key(public): public for public in _names()}
+    if _key(name) in names:
+        return _entry(names[_key(name)])
+    near = get_close_matches(_key(name), names, n=1)
     hint = f"Did you mean {names[near[0]]}? " if near else ""
     raise InputError(f"There is no method called {name!r}. {hint}`seqfactor methods` lists them.")
 
@@ -76,5 +92,9 @@ def find(name: str) -> Entry:
 def find_estimator(name: str) -> Any:
     entry = find(name)
     if not entry.is_estimator:
+        if entry.name in RECIPES:
+            raise InputError(
+                f"{entry.name} is a recipe. `seqfactor methods {entry.name}` gives it."
+            )
         raise InputError(f"{entry.name} is not a model. `seqfactor methods` lists the models.")
     return entry.target

@@ -11,8 +11,6 @@ from seqfactor.core.progress import Progress
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.threads import one_thread
 
-_WINDOW = 50
-
 
 def minimise(
     function: Callable[[State], tuple[float, State]],
@@ -20,10 +18,12 @@ def minimise(
     max_iter: int,
     tol: float,
     scales: Sequence[float] = (),
+    window: int = 50,
 ) -> Run:
     """Lower a positive ``function``, until it falls by less than ``tol`` of itself per step.
 
-    ``scales`` says how far each array may be expected to move, against the others.
+    ``scales`` says how far each array may be expected to move, against the others. The fall is
+    averaged over ``window`` steps.
     """
     ends, history = np.cumsum([part.size for part in start]), list[float]()
 
@@ -41,8 +41,8 @@ def minimise(
         history.append(intermediate_result.fun)
         progress.advance()
         if (
-            len(history) > _WINDOW
-            and history[-1 - _WINDOW] - history[-1] < _WINDOW * tol * history[-1]
+            len(history) > window
+            and history[-1 - window] - history[-1] < window * tol * history[-1]
         ):
             raise StopIteration
 

@@ -1,5 +1,6 @@
 """The converter for sequences: from the user's rows to arrays whose rows are evenly spaced."""
 
+from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from math import prod
 from typing import Any, ClassVar, Self
@@ -22,7 +23,7 @@ from seqfactor.core.ordering import (
 from seqfactor.core.parameters import OptionalAxis
 from seqfactor.core.preparation import prepare
 from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
-from seqfactor.numerics.products import Array, unfold
+from seqfactor.numerics.products import Array, all_finite, unfold
 
 _AS_GIVEN = "To take the rows as they stand, give order=None (--order none)."
 
@@ -55,11 +56,15 @@ class Timeline:
 
     def spread(self, values: Array) -> Array:
         """The user's values on the grid, which is the first axis. Absent rows are NaN."""
-        values = np.moveaxis(values, self.axis, 0)
-        if self.places is not None:
-            rows, values = values, np.full((self.length, *values.shape[1:]), np.nan)
-            values[self.places] = rows
+        values = self.placed(np.moveaxis(values, self.axis, 0))
         return values[:, 0] if self.series else values
+
+    def placed(self, rows: Array) -> Array:
+        if self.places is None:
+            return rows
+        grid = np.full((self.length, *rows.shape[1:]), np.nan, np.result_type(rows.dtype, float))
+        grid[self.places] = rows
+        return grid
 
     def rows(self, values: Array) -> Array:
         return values if self.places is None else values[self.places]
@@ -73,10 +78,13 @@ class Timeline:
         """Values on the grid, in the shape and container of the user's."""
         return self._dressed(self.rows(values), self.labels)
 
+    def beside(self, values: Array, index: pd.Index | None) -> Any:
+        """Other rows of the same series, under these labels."""
+        return self._dressed(values, self.labels.along(self.axis, len(values), index))
+
     def ahead(self, values: Array) -> Any:
         """Values for the steps that follow, with their labels."""
-        index = following(self.labels.indexes[self.axis], len(values))
-        return self._dressed(values, self.labels.along(self.axis, len(values), index))
+        return self.beside(values, following(self.labels.indexes[self.axis], len(values)))
 
     def table(self, values: Array, columns: pd.Index | None = None) -> Any:
         """One value, or some columns, for each of the user's rows."""
@@ -127,12 +135,17 @@ def timeline(values: Array, labels: Labels, order: Any, series: bool = False) ->
     plain, index = Timeline(labels, axis, None, 1.0, "steps", series), labels.indexes[axis]
     if order is None or index is None or len(index) < 2:
         return plain
+    if isinstance(index, pd.RangeIndex) and index.name is None:
+        return plain
     found = arrangement(lambda: unfold(values, axis), labels, axis)
     if only_names(found.unit):
         return plain
     times, unit = found.values, found.unit
     if len(times) < 100 and is_geometric(times):
         times, unit = np.log10(times), f"log10 {unit}".strip()
+    moves = np.diff(times)
+    if 0 < moves.max() < 1.01 * moves.min():
+        return Timeline(labels, axis, None, float(moves.mean()), unit, series)
     ranking = np.argsort(times, kind="stable")
     counts, step = _steps(times[ranking], labels, axis)
     places = np.empty(len(times), int)
@@ -155,42 +168,27 @@ class _Fitted(Estimator):
 
 
 @dataclass(eq=False, repr=False)
-class SequenceModel(_Fitted):
-    """Validation and labels for a model of sequences. A subclass supplies ``_fit``.
-
-    It sees a list of float64 arrays, time first, that agree on their other axes.
-    """
+class SequenceReader(_Fitted):
+    """Turns the user's data into a list of float64 arrays, time first, alike on the other axes."""
 
     _: KW_ONLY
     order: OptionalAxis = 0
 
     takes_gaps: ClassVar[bool] = True
-
-    def _fit(self, sequences: list[Array]) -> None:
-        raise NotImplementedError
-
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Fit the model to a series, to rows of several, or to a list of such. ``y`` is ignored."""
-        return self._fit_sequences(X)
-
-    def _fit_sequences(self, X: Any, **extras: Any) -> Self:
-        with self._fitting() as fitted:
-            sequences, fitted.timelines_, fitted.dtype_ = self._convert(X, None)
-            fitted.several_, fitted.n_features_in_ = are_several(X), prod(sequences[0].shape[1:])
-            fitted._fit(sequences, **extras)
-            fitted.labels_ = fitted.timelines_[0].labels
-        return self
+    takes_complex: ClassVar[bool] = False
 
     def _convert(self, X: Any, known: Timeline | None) -> tuple[list[Array], list[Timeline], str]:
         sequences, lines, single = [], [], True
         for given in X if are_several(X) else [X]:
-            values, labels = numeric(given)
-            single &= values.dtype == np.float32
+            values, labels = numeric(given, allow_complex=self.takes_complex)
+            single &= values.dtype in (np.float32, np.complex64)
             if known is not None:
                 values, labels = self._like(values, labels, known)
-            check_finite(values, labels)
-            if not self.takes_gaps:
-                refuse_gaps(values, labels, type(self).__name__)
+            values = values.astype(np.result_type(values.dtype, np.float64), copy=False)
+            if not all_finite(values):
+                check_finite(values, labels)
+                if not self.takes_gaps:
+                    refuse_gaps(values, labels, type(self).__name__)
             series = isinstance(given, pd.Series)
             line = timeline(
                 values, labels, self.order and known.axis if known else self.order, series
@@ -202,7 +200,7 @@ class SequenceModel(_Fitted):
                     f"steps. Add those rows and fill them with seqfactor.impute. {_AS_GIVEN}"
                 )
             known = known or line
-            sequences.append(line.spread(values.astype(np.float64, copy=False)))
+            sequences.append(line.spread(values))
             lines.append(line)
             if line.unit == known.unit != "steps" and not 0.9 < line.step / known.step < 1.1:
                 raise InputError(
@@ -232,16 +230,41 @@ class SequenceModel(_Fitted):
             values = prepare(values, labels, steps, known.axis)[0].reshape(values.shape)
         return values, labels
 
-    def _new_sequences(self, X: Any) -> tuple[list[Array], list[Timeline], str]:
-        self._check_fitted()
-        return self._convert(X, self.timelines_[0])
-
     def _require(self, sequences: list[Array], rows: int, what: str) -> None:
         if (longest := max(map(len, sequences))) < rows:
             raise InputError(
                 f"{what} needs a sequence of at least {rows:,} rows; the longest has {longest:,} "
                 f"(n_samples = {longest})."
             )
+
+
+@dataclass(eq=False, repr=False)
+class SequenceModel(SequenceReader, ABC):
+    """Validation and labels for a model of sequences. A subclass supplies ``_fit``."""
+
+    @abstractmethod
+    def _fit(self, sequences: list[Array]) -> None: ...
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Fit the model to a series, to rows of several, or to a list of such. ``y`` is ignored."""
+        return self._fit_sequences(X)
+
+    def _fit_sequences(self, X: Any, **extras: Any) -> Self:
+        self._fit_converted(X, **extras)
+        return self
+
+    def _fit_converted(self, X: Any, **extras: Any) -> list[Array]:
+        """Fit, and hand back the sequences, so that nothing need convert them again."""
+        with self._fitting() as fitted:
+            sequences, fitted.timelines_, fitted.dtype_ = self._convert(X, None)
+            fitted.several_, fitted.n_features_in_ = are_several(X), prod(sequences[0].shape[1:])
+            fitted._fit(sequences, **extras)
+            fitted.labels_ = fitted.timelines_[0].labels
+        return sequences
+
+    def _new_sequences(self, X: Any) -> tuple[list[Array], list[Timeline], str]:
+        self._check_fitted()
+        return self._convert(X, self.timelines_[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

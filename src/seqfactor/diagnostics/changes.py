@@ -50,8 +50,8 @@ def change_points(X: Any, model: SST | None = None) -> pd.DataFrame:
 def scores_and_changes(X: Any, model: SST) -> tuple[Any, pd.DataFrame, int]:
     if not isinstance(model, SST) or are_several(X):
         raise InputError("change_points takes one series or table, and an SST as its model.")
-    model = clone(model).set_params(align="center").fit(X)
-    (sequence,), (line,), _ = model._new_sequences(X)
+    model = clone(model).set_params(align="center")
+    (sequence,), (line,) = model._fit_converted(X), model.timelines_
     scores, window, found = model._each(sequence), model.window_, []
     sources, channels = line.sources, line.channels()
     present = np.flatnonzero(sources >= 0)

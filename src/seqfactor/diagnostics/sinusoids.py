@@ -10,7 +10,7 @@ from scipy import fft
 from seqfactor.core.errors import InputError, percent
 from seqfactor.core.ordering import quantity
 from seqfactor.core.parameters import POSITIVE_INT
-from seqfactor.core.sequences import SequenceModel
+from seqfactor.core.sequences import SequenceReader
 from seqfactor.methods.hankel.clustering import WINDOW, require_windows
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.windows import Windows, level_and_scale
@@ -130,7 +130,7 @@ def sinusoid_effect(
     """
     WINDOW.check("window", window)
     POSITIVE_INT.check("n_components", n_components)
-    reader = SequenceModel(order=order)
+    reader = SequenceReader(order=order)
     sequences, (line, *_), _ = reader._convert(x, None)
     reader._require(sequences, window, f"window={window}")
     level, scale = level_and_scale(sequences)

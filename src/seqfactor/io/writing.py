@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,16 @@ def check_free_file(path: Path, force: bool) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     check_free(path.parent, [path.name], force)
+
+
+def check_outputs(source: Path, targets: Mapping[str, Path | None], force: bool) -> None:
+    """Refuse a command's output files if any is taken, or is the input or another of them."""
+    paths = [path for path in targets.values() if path is not None]
+    for path in paths:
+        check_free_file(path, force)
+    if len({path.resolve() for path in (source, *paths)}) <= len(paths):
+        *first, last = ["The input", *targets]
+        raise InputError(f"{', '.join(first)} and {last} must be different files.")
 
 
 @contextmanager

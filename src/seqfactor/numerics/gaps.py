@@ -24,6 +24,15 @@ def empty_slices(gaps: Array, axis: int) -> Array:
     return np.asarray(gaps.all(axis=tuple(d for d in range(gaps.ndim) if d != axis)))
 
 
+def bridge_gaps(times: Array, rows: Array) -> Array:
+    """Fill each column's gaps by straight lines, in place. That can add no rhythm of its own."""
+    for column in rows.T if np.isnan(rows).any() else ():
+        gaps = np.isnan(column)
+        if gaps.any():
+            column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
+    return rows
+
+
 def _runs(gaps: Array, axis: int) -> tuple[Array, Array]:
     """For each missing cell, a number for its run along ``axis``, and that run's length."""
     rows = np.moveaxis(gaps, axis, -1)

@@ -33,13 +33,3 @@ def landmarks(points: Array, count: int) -> Array:
         np.minimum(nearest, np.sum((columns - columns[:, chosen[-1:]]) ** 2, axis=0), out=nearest)
         chosen.append(int(nearest.argmax()))
     return points[chosen]
-
-
-def whitener(gram: Array, least: float) -> Array:
-    """The M for which ``kernel(points, landmarks) @ M`` are the features (Nystrom's method).
-
-    Directions under ``least`` of the largest eigenvalue are dropped, so nothing is inverted.
-    """
-    values, vectors = np.linalg.eigh(gram)
-    keep = values > least * values[-1]
-    return vectors[:, keep] / np.sqrt(values[keep])

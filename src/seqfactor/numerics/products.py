@@ -20,6 +20,28 @@ def row_squares(rows: Array) -> Array:
     return np.vecdot(rows, rows)
 
 
+def all_finite(values: Array) -> bool:
+    """A quick test, which may also fail for values whose squares overflow."""
+    flat = values.ravel(order="K")
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.isfinite(np.vdot(flat, flat)))
+
+
+def centre(rows: Array) -> Array:
+    """Subtract the mean in place, and return it. A large baseline costs it no digits."""
+    first = rows[0].copy()
+    rows -= first
+    rows -= (rest := rows.mean(axis=0))
+    return first + rest
+
+
+def mixed_product(rows: Array, matrix: Array) -> Array:
+    """``rows @ matrix`` for a complex matrix, without a complex copy of real rows."""
+    if np.iscomplexobj(rows):
+        return rows @ matrix
+    return (rows @ np.ascontiguousarray(matrix).view(float)).view(complex)
+
+
 def khatri_rao(factors: Sequence[Array], xp: Any = np) -> Array:
     """Each component's outer product over ``factors``, flattened in C order."""
     result, reshape = factors[-1], _reshape(xp)
@@ -83,6 +105,14 @@ def expand(core: Array, bases: Sequence[Array]) -> Array:
     for axis in sorted(range(core.ndim), key=lambda d: bases[d].shape[1] / len(bases[d])):
         core = mode_product(core, bases[axis].T, axis)
     return core
+
+
+def through(rows: Array, matrices: Sequence[Array], skip: int = -1) -> Array:
+    """The rows with a matrix applied to each of their axes, but for one."""
+    for axis, matrix in enumerate(matrices):
+        if axis != skip:
+            rows = mode_product(rows, matrix, axis + 1)
+    return rows
 
 
 def unfold(array: Array, axis: int) -> Array:

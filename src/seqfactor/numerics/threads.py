@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401 - its BLAS must be loaded before the pools are listed
 from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
 
 
 @cache
@@ -15,18 +17,21 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def in_parts(work: Callable[[int, int], None], size: int, least: int = 15_000) -> None:
-    """Call ``work(start, stop)`` on parts of ``range(size)``, in as many threads as BLAS has."""
-    allowed = max(
-        (pool["num_threads"] for pool in _pools().select(user_api="blas").info()), default=1
-    )
-    count = max(1, min(allowed, size // least))
+def in_parts(
+    work: Callable[[int, int], Result], size: int, least: int = 15_000, blas: bool = False
+) -> list[Result]:
+    """Call ``work(start, stop)`` on parts of ``range(size)``, in as many threads as BLAS has.
+
+    With ``blas`` the work calls BLAS itself, which then keeps to the calling thread.
+    """
+    pools = _pools().select(user_api="blas").info() if size >= 2 * least else []
+    count = min(max((pool["num_threads"] for pool in pools), default=1), size // least)
+    if count < 2:
+        return [work(0, size)]
     edges = [size * k // count for k in range(count + 1)]
-    with ThreadPoolExecutor(count) as pool:
+    with one_thread() if blas else nullcontext(), ThreadPoolExecutor(count) as pool:
         others = [pool.submit(work, *edges[k : k + 2]) for k in range(1, count)]
-        work(*edges[:2])
-    for other in others:
-        other.result()
+        return [work(*edges[:2]), *(other.result() for other in others)]
 
 
 def one_thread() -> AbstractContextManager[Any]:

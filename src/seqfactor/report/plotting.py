@@ -11,7 +11,9 @@ from seqfactor.core.ordering import coordinates
 from seqfactor.core.space import points_for
 from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.report.dynamics import plot_dynamics
 from seqfactor.report.gradient import draw_gradient
+from seqfactor.report.outlook import Forecast
 from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_component, style
 from seqfactor.report.result import Order, Result
 from seqfactor.report.series import plot_centres, plot_parts
@@ -46,10 +48,11 @@ def plot(model: Any, n_components: int = 10) -> Figure:
     coordinates is a map. Others show their largest loadings by label. A `ManyBody` model is a
     diagram of its axes and interactions, followed by their effects. `SSA` shows its trend, cycles
     and rest, `SubsequenceClustering` its centres, and a `horseshoe` its arch and how it unfolds.
+    A dynamic model shows its patterns, modes or matrices, and a `forecast` its intervals.
 
     Parameters
     ----------
-    model : fitted model, or the result of `analyze` or `horseshoe`
+    model : fitted model, or the result of `analyze`, `forecast` or `horseshoe`
     n_components : int, default=10
         The most components, or effects, to draw.
 
@@ -57,12 +60,16 @@ def plot(model: Any, n_components: int = 10) -> Figure:
     -------
     matplotlib.figure.Figure
     """
+    if isinstance(model, Forecast):
+        return model.plot(n_components)
     if hasattr(fitted := getattr(model, "model", model), "_finite_effects"):
         from seqfactor.report.diagram import plot_interactions
 
         return plot_interactions(fitted, n_components)
     if isinstance(fitted, Spectrum):
         return plot_parts(fitted, n_components)
+    if type(model).__module__.startswith("seqfactor.methods.dynamics"):
+        return plot_dynamics(model, n_components)
     if hasattr(model, "cluster_centers_"):
         return plot_centres(model)
     if isinstance(model, Horseshoe):

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from seqfactor.core.ordering import as_dates, following
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.numerics.products import unfold
+from seqfactor.report.outlook import Forecast
 from seqfactor.report.panels import BLUE, GREY, NotebookFigure, draw_curve, short, style
 from seqfactor.report.result import Result
 
@@ -60,6 +63,33 @@ def plot_parts(model: Spectrum, count: int) -> Figure:
             figure.legend(
                 ax.lines, list(map(short, line.channels()[:8])), loc="outside right upper"
             )
+    return figure
+
+
+def plot_forecast(result: Forecast, count: int) -> Figure:
+    line, names = result._line, result._line.channels()[:count]
+    parts = [v[0] if isinstance(v, list) else v for v in (result.mean, result.lower, result.upper)]
+    mean, lower, upper = (unfold(np.asarray(part), line.axis) for part in parts)
+    shown = int(max(4 * len(mean), 3 * max(result.periods, default=0), 40))
+    rows = line.sources[-shown:]
+    past, labels = result._past[-shown:][rows >= 0], line.labels.index(line.axis)[rows[rows >= 0]]
+    future = following(line.labels.index(line.axis), len(mean))
+    assert future is not None
+    before, after = (
+        index if (dates := as_dates(index)) is None else dates for index in (labels, future)
+    )
+    if after.dtype.kind not in "iufM":
+        before, after = np.flatnonzero(rows >= 0) - len(rows) + 1, np.arange(len(mean)) + 1
+    with style():
+        figure = NotebookFigure(figsize=(9, 0.6 + 1.7 * len(names)), layout="constrained")
+        axes = np.ravel(figure.subplots(len(names), sharex=True))
+        for k, (ax, name) in enumerate(zip(axes, names)):
+            ax.plot(before, past[:, k], color="#333333", lw=0.9, label="observed")
+            ax.plot(after, mean[:, k], "o-"[len(mean) > 12 :], color=BLUE, ms=3, label="forecast")
+            look: Any = {"color": BLUE, "alpha": 0.2, "label": f"{result.level:.0%} interval"}
+            ax.fill_between(after, lower[:, k], upper[:, k], lw=6 * (len(mean) == 1), **look)
+            ax.set_title(short(name))
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside upper right", ncols=3)
     return figure
 
 

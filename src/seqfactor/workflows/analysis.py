@@ -17,14 +17,13 @@ from seqfactor.core.progress import Progress
 from seqfactor.core.rows import are_rows
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.bootstrap import RESAMPLES, factor_intervals
-from seqfactor.diagnostics.oscillation.grid import bridge_gaps
 from seqfactor.diagnostics.stability import (
     N_STARTS,
     refit,
 )
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
-from seqfactor.numerics.gaps import empty_slices
+from seqfactor.numerics.gaps import bridge_gaps, empty_slices
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.result import Order
 from seqfactor.workflows import choices as choose

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqfactor.core.errors import InputError, counted
+from seqfactor.core.errors import counted
 from seqfactor.diagnostics.changes import scores_and_changes
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
-from seqfactor.io.writing import check_free_file, write_to
+from seqfactor.io.writing import check_outputs, write_to
 from seqfactor.methods.hankel.sst import SST
 from seqfactor.report.findings import label_text
 from seqfactor.workflows.choices import choose_order
@@ -27,10 +27,7 @@ def changes_file(
     reading: dict[str, Any],
 ) -> str:
     """Write a score for each step of the ordered axis, and a 1 where a change begins."""
-    if out is not None:
-        check_free_file(out, force)
-        if out.resolve() == source.resolve():
-            raise InputError("The input and --out must be different files.")
+    check_outputs(source, {"--out": out}, force)
     data = read(source, **reading)
     data, ordered, _ = choose_order(data.T if data.shape[0] == 1 else data, order, Options())
     name = data.dims[0 if ordered is None else ordered.axis]

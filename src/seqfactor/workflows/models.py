@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 
 from seqfactor.core.errors import InputError
 from seqfactor.io.categorical import COUNT, read_categorical
@@ -34,10 +34,25 @@ def _rows(path: Path, reading: dict[str, Any]) -> pd.DataFrame | pd.Series:
     return rows
 
 
+def _numbers(model: Any, path: Path, reading: dict[str, Any]) -> Any:
+    """A labelled array; or, for a model of symbols, a column of text beside any labels."""
+    try:
+        return read(path, **reading)
+    except InputError:
+        if getattr(model, "emission", "gaussian") == "gaussian":
+            raise
+        rows = read_categorical(path, "rows", **reading)
+        if rows.shape[1:] == (2,) and rows.iloc[:, 0].is_unique:
+            rows = rows.set_index(rows.columns[0])
+        if rows.shape[1:] != (1,):
+            raise
+        return rows
+
+
 def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any]) -> str:
     """Fit the model, and describe the fit."""
     if not _is_distribution(model):
-        model.fit(read(path, **reading), **inputs)
+        model.fit(_numbers(model, path, reading), **inputs)
         if (
             rank := getattr(model, "ranks_", None) or getattr(model, "n_components_", None)
         ) is None:
@@ -60,8 +75,10 @@ def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, 
 def scoring_method(model: Any) -> Any:
     """The method for new data, whose signature names any further inputs."""
     names = ("transform", "predict", "score_samples")
+    if hasattr(model, "monitor"):
+        return model.predict if is_regressor(model) else model.monitor
     if not any(hasattr(model, name) for name in names):
-        raise InputError(f"{type(model).__name__} takes no new data. Load it and call forecast.")
+        raise InputError(f"{type(model).__name__} takes no new data. Use `seqfactor forecast`.")
     return next(getattr(model, name) for name in names if hasattr(model, name))
 
 
@@ -70,7 +87,7 @@ def apply_file(
 ) -> tuple[Any, str]:
     """The model's result for each sample, or a tensor with its gaps filled; and words for it."""
     if not _is_distribution(model):
-        scores = scoring_method(model)(read(path, **reading), **inputs)
+        scores = scoring_method(model)(_numbers(model, path, reading), **inputs)
         return scores, f"Scores of {len(scores):,} samples"
     data = read_categorical(path, "rows" if model.input_ == "rows" else "auto", **reading)
     if isinstance(data, pd.DataFrame):

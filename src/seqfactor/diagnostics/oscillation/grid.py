@@ -17,15 +17,6 @@ def merge_ties(times: Array, rows: Array) -> tuple[Array, Array]:
     return unique, np.add.reduceat(np.nan_to_num(rows), first) / np.where(counts, counts, np.nan)
 
 
-def bridge_gaps(times: Array, rows: Array) -> Array:
-    """Fill each column's gaps by straight lines, in place. That can add no rhythm of its own."""
-    for column in rows.T if np.isnan(rows).any() else ():
-        gaps = np.isnan(column)
-        if gaps.any():
-            column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
-    return rows
-
-
 def dense_stretch(times: Array) -> slice:
     """The part of a record that can be tested: what is left once no long holes fill it.
 

@@ -13,12 +13,13 @@ from seqfactor.core.ordering import Coordinates, arrangement, is_geometric, quan
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
 from seqfactor.core.sequences import are_several
 from seqfactor.core.tensors import check_finite, numeric
-from seqfactor.diagnostics.oscillation.grid import Grid, bridge_gaps, dense_stretch, merge_ties
+from seqfactor.diagnostics.oscillation.grid import Grid, dense_stretch, merge_ties
 from seqfactor.diagnostics.oscillation.search import search
 from seqfactor.diagnostics.oscillation.verdicts import Courses, Verdict, judge, significant
 from seqfactor.diagnostics.scores import component_shares
 from seqfactor.numerics.components import normalise
 from seqfactor.numerics.data import DenseData
+from seqfactor.numerics.gaps import bridge_gaps
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.numerics.svd import leading_rows, truncated_svd
 

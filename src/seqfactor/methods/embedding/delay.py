@@ -12,7 +12,7 @@ from sklearn.base import TransformerMixin
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.labels import Labels
-from seqfactor.core.parameters import POSITIVE_INT, Axes, Flag, one_or_many
+from seqfactor.core.parameters import POSITIVE_INT, Axes, Flag, one_of, one_or_many
 from seqfactor.core.sequences import SequenceModel, Timeline, are_several, one_or_all
 from seqfactor.core.tensors import numeric
 from seqfactor.numerics.products import Array
@@ -36,6 +36,9 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         The axes to embed. By default the ordered axis, or as many as ``window`` has entries.
     step, delay : int or list of int, default=1
         The hop between windows, and the spacing inside one.
+    edge : {"drop", "nan", "repeat"}, default="drop"
+        The first rows have no whole window. Keep them, so that y stays aligned in a pipeline, with
+        NaN or with the first row for what lies before the start.
     flatten : bool, default=False
         Give a table with a row per window, for other estimators. It is a copy.
     order : axis or None, default=0
@@ -59,6 +62,7 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
     axes: Axes = None
     step: Sizes = 1
     delay: Sizes = 1
+    edge: Annotated[str, one_of("drop", "nan", "repeat")] = "drop"
     flatten: Flag = False
 
     def _fit(self, sequences: list[Array]) -> None:
@@ -88,7 +92,14 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         self.plan_, self.shape_ = dict(sorted(self.plan_.items())), sequences[0].shape[1:]
         for axis, (window, _, delay) in self.plan_.items():
             lengths = [np.moveaxis(sequence, axis, 0) for sequence in sequences]
-            self._require(lengths, (window - 1) * delay + 1, f"window={self.window}")
+            needed = (window - 1) * delay + 1 - (0 if axis else self._padding)
+            self._require(lengths, needed, f"window={self.window}")
+
+    @property
+    def _padding(self) -> int:
+        """The rows that go before the start."""
+        window, _, delay = self.plan_.get(0, (1, 1, 1))
+        return (window - 1) * delay * (self.edge != "drop")
 
     def _windows(self, values: Array) -> Array:
         for axis, (window, step, delay) in reversed(self.plan_.items()):
@@ -105,7 +116,7 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
     def _ends(self, line: Timeline) -> tuple[Array, Array]:
         """For each window along the ordered axis, whether a row ends it; and those rows."""
         window, step, delay = self.plan_.get(0, (1, 1, 1))
-        rows = line.sources[(window - 1) * delay :: step]
+        rows = line.sources[(window - 1) * delay - self._padding :: step]
         return rows >= 0, rows[rows >= 0]
 
     def _indexes(self, line: Timeline) -> list[pd.Index]:
@@ -130,9 +141,11 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         sequences, lines, dtype = self._new_sequences(X)
         found = []
         for values, line in zip(sequences, lines):
-            windows = self._windows(
-                values.reshape(len(values), *self.shape_).astype(dtype, copy=False)
-            )
+            values = values.reshape(len(values), *self.shape_).astype(dtype, copy=False)
+            if self._padding:
+                first = values[:1] * (np.nan if self.edge == "nan" else 1)
+                values = np.concatenate([first.repeat(self._padding, axis=0), values])
+            windows = self._windows(values)
             if line.length > line.labels.shape[line.axis]:
                 windows = windows[self._ends(line)[0]]
             indexes = [] if line.labels.kind == "array" else self._indexes(line)
@@ -165,7 +178,9 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
             numeric(given)[0] if len(given) else np.asarray(given),
             self._ends(line)[0],
         )
-        inner = self._windows(np.broadcast_to(0.0, (line.length, *self.shape_))).shape[1:]
+        inner = self._windows(
+            np.broadcast_to(0.0, (line.length + self._padding, *self.shape_))
+        ).shape[1:]
         shape, rows = (-1, *inner), self._positions()
         if self.flatten and values.size % np.prod(inner) == 0:
             first = [shape[d] for d in rows] + [n for d, n in enumerate(shape) if d not in rows]
@@ -187,7 +202,8 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
         if known and not present.all():
             some, values = values, np.full((len(present), *inner), np.nan)
             values[present] = some
-        length = line.length if known else (len(values) - 1) * step + (window - 1) * delay + 1
+        length = (len(values) - 1) * step + (window - 1) * delay + 1
+        length = line.length + self._padding if known else length
         sums, counts = np.zeros((2, length, *self.shape_))
         for lags in product(*(range(plan[0]) for plan in self.plan_.values())):
             source: Any = [slice(None)] * values.ndim
@@ -198,7 +214,7 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
             part = values[*source]
             sums[*target] += np.where(np.isnan(part), 0.0, part)
             counts[*target] += ~np.isnan(part)
-        means = sums / np.where(counts, counts, np.nan)
+        means = (sums / np.where(counts, counts, np.nan))[self._padding :]
         return line.attach(means) if known else means
 
     def get_feature_names_out(self, input_features: object = None) -> Array:

@@ -16,7 +16,7 @@ from seqfactor.methods.lowrank.multilinear import Ranks, capped, listed_ranks
 from seqfactor.numerics.arma import fit_arma, memory, run_on, sum_squares
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.hankel import Hankel, copies
-from seqfactor.numerics.products import Array, mode_product, unfold
+from seqfactor.numerics.products import Array, mode_product, through, unfold
 from seqfactor.numerics.svd import leading_eigh, leading_rows, polar
 
 # One random walk in twenty rises or falls by this many times its RMS distance from its chord.
@@ -117,7 +117,7 @@ class BHTARIMA(SequenceModel):
         # A forecast reads only the newest lag of a window, so that axis of the cores can go.
         newest = [mode_product(e, bases[-1].T[-1:], 1)[:, 0] for e in shocks]
         back = [basis.T for basis in bases[:-1]]
-        self.states_ = [unit * _through(memory(e, a, b), back) for e in newest]
+        self.states_ = [unit * through(memory(e, a, b), back) for e in newest]
         self.last_rows_ = [x[len(x) - d :].copy() for x in sequences]
 
     def _check_lengths(self, sequences: list[Array]) -> None:
@@ -164,14 +164,6 @@ def _drift(moves: list[Array]) -> Array:
     return np.where(rows * np.abs(mean / unit) > _STEADY * np.sqrt(wander), mean, 0.0)
 
 
-def _through(rows: Array, matrices: list[Array], skip: int = -1) -> Array:
-    """The rows with a matrix applied to each of their axes, but for one."""
-    for axis, matrix in enumerate(matrices):
-        if axis != skip:
-            rows = mode_product(rows, matrix, axis + 1)
-    return rows
-
-
 def _windows(rows: Array, window: int) -> Array:
     """A view of the shape (positions, lags, series)."""
     return sliding_window_view(rows.reshape(len(rows), -1), window, axis=0).swapaxes(1, 2)
@@ -211,7 +203,7 @@ class _Sweep(Descent):
             leading_rows(unfold(weighted, axis), rank) if rank < size else np.eye(size)
             for axis, (size, rank) in enumerate(zip(weighted.shape[1:], ranks), 1)
         ]
-        small, lags = [_through(x, bases) for x in self.moves], np.eye(self.window)
+        small, lags = [through(x, bases) for x in self.moves], np.eye(self.window)
         if ranks[-1] < self.window:
             grams = [Hankel(x.reshape(len(x), -1).T, (self.window,)).gram() for x in small]
             lags = leading_eigh(np.sum(grams, axis=0), ranks[-1])[1]
@@ -229,7 +221,7 @@ class _Sweep(Descent):
         predicted = [g - e for g, e in zip(cores, shocks)]
         for axis, basis in enumerate(bases):
             if len(basis) < basis.shape[1]:
-                partial = [_through(x, bases, axis) for x in self.moves]
+                partial = [through(x, bases, axis) for x in self.moves]
                 wanted = [_overlapped(g + f, lags) for g, f in zip(cores, predicted)]
                 pulls = (
                     unfold(w, axis + 1) @ unfold(x, axis + 1).T for w, x in zip(wanted, partial)

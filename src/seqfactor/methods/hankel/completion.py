@@ -180,9 +180,9 @@ class HankelTucker(TransformerMixin, SequenceModel):
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Fit the model, and return ``X`` with its gaps filled and its other cells untouched."""
-        (given,), (line,), dtype = self.fit(X)._new_sequences(X)
+        (given,), (line,) = self._fit_converted(X), self.timelines_
         filled = np.where(np.isnan(given), self.fitted_.reshape(given.shape) * self.unit_, given)
-        return line.attach(filled.astype(dtype))
+        return line.attach(filled.astype(self.dtype_))
 
     def transform(self, X: Any) -> Any:
         """New data with their gaps filled. Only the positions' bases are found anew."""

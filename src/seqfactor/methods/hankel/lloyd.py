@@ -6,6 +6,7 @@ from scipy.cluster.vq import vq
 from seqfactor.core.driver import Descent, Driver, Run, State
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.pursuit import closest
+from seqfactor.numerics.seeds import spread_seeds
 from seqfactor.numerics.windows import Windows
 
 _SAMPLE = 300  # windows for each cluster, on which a start is chosen
@@ -58,16 +59,8 @@ class Lloyd(Descent):
 
 
 def _seeding(points: Array, count: int, rng: np.random.Generator) -> tuple[float, Array]:
-    """The inertia and centres of a few steps from greedy k-means++ (Arthur and Vassilvitskii)."""
-    chosen: list[Array] = []
-    squares = np.full(len(points), np.inf)
-    for _ in range(count):
-        odds = squares / squares.sum() if chosen and squares.any() else None
-        tried = points[rng.choice(len(points), 4, p=odds)]
-        left = np.minimum(squares, row_squares(points - tried[:, None]))
-        chosen.append(tried[best := left.sum(axis=1).argmin()])
-        squares = left[best]
-    centres = np.array(chosen)
+    """The inertia and centres of a few steps from spread seeds."""
+    centres = spread_seeds(points, count, rng)
     for _ in range(12):
         clusters, distances = vq(points, centres, check_finite=False)
         members = clusters == np.arange(count)[:, None]

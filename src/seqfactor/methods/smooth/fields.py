@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from seqfactor.numerics.gram import matern, whitener
+from seqfactor.numerics.eigen import whitener
+from seqfactor.numerics.gram import matern
 from seqfactor.numerics.products import Array
 
 _TREND_VARIANCES = (100.0, 1.0)  # the broad priors of the linear mean's level and slopes

@@ -18,7 +18,8 @@ from seqfactor.methods.smooth.spatial import Spatial
 from seqfactor.numerics import bandwidths
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.data import CentredData, CompleteData, DenseData
-from seqfactor.numerics.gram import gaussian, landmarks, whitener
+from seqfactor.numerics.eigen import whitener
+from seqfactor.numerics.gram import gaussian, landmarks
 from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.svd import leading_eigenpairs

@@ -10,7 +10,7 @@ from seqfactor.core.errors import InputError
 from seqfactor.core.parameters import PROBABILITY
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
-from seqfactor.io.writing import as_table, check_free_file, guarded, write_to
+from seqfactor.io.writing import as_table, check_outputs, guarded, write_to
 from seqfactor.workflows.choices import choose_order
 from seqfactor.workflows.imputation.impute import Imputation, imputation
 from seqfactor.workflows.metadata import attributes
@@ -45,11 +45,7 @@ def impute_file(
 ) -> Imputation:
     """Write the filled data, and if asked a row for each filled cell."""
     PROBABILITY.check("level", level)
-    targets = [path for path in (out, details) if path is not None]
-    for path in targets:
-        check_free_file(path, force)
-    if len({path.resolve() for path in (source, *targets)}) <= len(targets):
-        raise InputError("The input, --out and --details must be different files.")
+    check_outputs(source, {"--out": out, "--details": details}, force)
     data = read(source, **reading)
     if order not in ("auto", "none", *data.dims) and order in data.coords:
         raise InputError(

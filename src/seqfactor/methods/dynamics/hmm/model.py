@@ -48,6 +48,7 @@ _INIT = Rule(
 )
 _FLOOR = Rule("a number of at least 1e-30", lambda v: is_number(v) and v >= 1e-30)
 _FEW_ROWS = 3
+_OPEN = 0.01  # the log likelihood that may be given up, so that any state may come first
 _SLOW = "Raise max_iter, or ask for fewer states."
 
 
@@ -82,7 +83,7 @@ class HMM(HiddenChain):
         Trials, unless the start is given. "nmf" has one start, from anchor symbols.
     pseudocount : float, default=0
         Added by Baum-Welch to the count of each start, each transition and each state's symbols.
-        Give about 1 for a model of new sequences: else they must start as the fitted ones did.
+        Give about 1 if rare symbols or moves may occur in new sequences.
     variance_floor : float, default=1e-6
         The least variance in any direction, as a share of each column's own. That is judged by
         how closely the values crowd, so outliers and far-off states do not raise it.
@@ -161,7 +162,9 @@ class HMM(HiddenChain):
                 f"n_states={self.n_states} needs as many observed rows, and there are only "
                 f"n_samples = {data.n_observed}. Ask for fewer states."
             )
-        method = BaumWelch(data, self.n_states, self.pseudocount)
+        # Most likely, all sequences start as these did, and that would rule new ones out.
+        least = 0.0 if given or not self.tol else _OPEN / (self.n_states * len(sequences))
+        method = BaumWelch(data, self.n_states, self.pseudocount, least)
         start = given_chain(given, self.n_states, data) if given else None
         if isinstance(data, Symbols) and self.solver == "nmf":
             run = self._factorise(data, start)

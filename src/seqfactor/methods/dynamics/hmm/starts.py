@@ -12,6 +12,7 @@ from seqfactor.methods.dynamics.hmm.categorical import Symbols
 from seqfactor.methods.dynamics.hmm.chain import Record, widened
 from seqfactor.methods.dynamics.hmm.cooccurrence import TriFactor
 from seqfactor.numerics.products import Array, row_squares
+from seqfactor.numerics.seeds import spread_seeds
 
 _WINDOW = 9
 _POINTS = 60  # for each state, among which centres are seeded
@@ -34,24 +35,12 @@ def from_members(record: Record, members: Array) -> State:
     return opened(pairs / pairs.sum(axis=1, keepdims=True), emission, 0.05)
 
 
-def _seeds(points: Array, count: int, rng: np.random.Generator) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii 2007)."""
-    squares, seeds = np.full(len(points), 1e290), np.empty((count, points.shape[1]))
-    for k, draws in enumerate(rng.random((count, 4))):
-        ladder = squares.cumsum()
-        tried = points[np.searchsorted(ladder, draws * ladder[-1])]
-        left = np.minimum(squares, row_squares(points - tried[:, None]))
-        best = left.sum(axis=1).argmin()
-        seeds[k], squares = tried[best], left[best]
-    return seeds
-
-
 def _clustered(record: Record, view: int, rng: np.random.Generator, count: int) -> State:
     """Steps grouped around the seeds of k-means++. View 0 is of their surroundings."""
     features = record.views[view] if view else smoothed(record.views[0].T).T
     n = len(features)
     chosen = features if count <= n <= _POINTS * count else rng.choice(features, _POINTS * count)
-    centres = _seeds(chosen, count, rng)
+    centres = spread_seeds(chosen, count, rng)
     labels = np.argmax(features @ centres.T - row_squares(centres) / 2, axis=1)
     return from_members(record, np.eye(count)[labels])
 

@@ -1,0 +1,1 @@
+"""Autoregression, slow modes and hidden states."""

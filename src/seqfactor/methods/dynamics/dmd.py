@@ -1,0 +1,236 @@
+"""Dynamic mode decomposition."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.catalogue import estimator
+from seqfactor.core.errors import InputError, percent, require_memory, warn
+from seqfactor.core.labels import component_names
+from seqfactor.core.parameters import (
+    Count,
+    Flag,
+    OptionalPositive,
+    OptionalPositiveInt,
+    PositiveInt,
+    Rule,
+    one_of,
+    or_auto,
+)
+from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, refuse_zeros
+from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses
+from seqfactor.numerics.components import peak_signs
+from seqfactor.numerics.moments import complete_rows, stacked
+from seqfactor.numerics.products import Array, mixed_product
+
+_CENTER = or_auto(Rule("True or False", lambda v: isinstance(v, bool | np.bool_)))
+
+
+@estimator
+class DMD(Scores, Dynamic):
+    """Split data into spatial modes, each with one frequency and one rate of growth or decay.
+
+    Dynamic mode decomposition [1]_ fits ``x[t + 1] = A x[t]`` within the leading singular vectors
+    of the data, and never forms A. Its eigenvalues give ``x[t] = mean_ + sum_k amplitudes_[k]
+    eigenvalues_[k]^t modes_[k]``. A real oscillation takes two components. Rows are time, the data
+    may be complex, and no pair of rows spans two sequences or a gap.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default all directions of up to ten series. Of more, those above the noise (Gavish and
+        Donoho's threshold), and any others that one step links to the rest.
+    n_lags : int, default=0
+        Join each row to this many earlier ones. A standing wave needs 1, and a single series at
+        least two for each frequency, or many more if it is noisy.
+    delay : int, default=1
+        The spacing of those rows.
+    total_least_squares : bool, default=False
+        Allow for noise in both rows of a pair [2]_. Without it, noise makes modes seem to decay.
+    exact : bool, default=True
+        False projects the modes on the singular vectors.
+    amplitudes : {"all", "first"}, default="all"
+        Fit them to all rows of a sequence, or to its first.
+    center : bool or "auto", default="auto"
+        Fit ``x[t + 1] = A x[t] + c``, so that a baseline takes no component. "auto" does so only if
+        that at least halves the error. Unlike plain centring, it keeps frequencies exact.
+    dt : float, optional
+        The length of a step, if the labels do not give it.
+    order : axis or None, default=0
+        The ordered axis. Rows are sorted by its labels; None takes them as they stand.
+
+    Attributes
+    ----------
+    eigenvalues_ : complex array of shape (n_components,)
+        Per step. The strongest mode comes first, and a positive frequency before its twin.
+    frequencies_, growth_rates_, timescales_ : arrays of shape (n_components,)
+        Signed cycles per ``unit_``, the log of the factor per ``unit_``, and the time in which the
+        size changes by a factor e. The unit is that of the labels, "dt", or "steps".
+    modes_ : complex array of shape (n_components, n_features)
+        Of unit length; with lags, their newest row.
+    amplitudes_ : complex array of shape (n_components,)
+        At the first row. For a list of sequences there is a row for each.
+    error_ : float
+        That of `reconstruct`, relative to the data's distance from their mean.
+    mean_, centered_
+
+    References
+    ----------
+    .. [1] Schmid (2010), J. Fluid Mech. 656; Tu et al. (2014), J. Comput. Dyn. 1.
+    .. [2] Hemati, Rowley, Deem and Cattafesta (2017), Theor. Comput. Fluid Dyn. 31.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, seqfactor as sf
+    >>> t = pd.Index(np.arange(40) / 10, name="seconds")
+    >>> wave = pd.Series(np.cos(2 * np.pi * t), t)
+    >>> model = sf.DMD(n_lags=1).fit(wave)
+    >>> model.frequencies_, model.unit_
+    (array([ 1., -1.]), 'seconds')
+    """
+
+    n_components: OptionalPositiveInt = None
+    _: KW_ONLY
+    n_lags: Count = 0
+    delay: PositiveInt = 1
+    total_least_squares: Flag = False
+    exact: Flag = True
+    amplitudes: Annotated[str, one_of("all", "first")] = "all"
+    center: Annotated[Any, _CENTER] = "auto"
+    dt: OptionalPositive = None
+
+    takes_complex: ClassVar[bool] = True
+
+    def _stacks(self, table: Array) -> Array:
+        size = 32.0 * table.size * self.n_lags
+        require_memory(size, f"n_lags={self.n_lags}", "Use fewer, with a longer delay.")
+        return stacked(table, self.n_lags, self.delay)
+
+    def _fit(self, sequences: list[Array]) -> None:
+        tables, reach = as_tables(sequences), self.n_lags * self.delay
+        self._pieces(tables, reach + 1, f"n_lags={self.n_lags}" if reach else "DMD")
+        data = Snapshots([self._stacks(x) for x in tables], float(np.finfo(self.dtype_).eps))
+        refuse_zeros(data.total)
+        self._capped(None, int(data.variation > 0))
+        ways = self.total_least_squares, self.exact, self.amplitudes == "first"
+        rank = self.n_components or data.usual_rank(not self.n_lags)
+        fit = data.fit(rank, self.center != "auto" and self.center, *ways, not self.n_components)
+        if self.center == "auto" and fit.error > 1e-6 and data.has_baseline:
+            other = data.fit(rank, True, *ways, False)
+            fit = other if other.error < min(fit.error / 2, 0.5) else fit
+        self._capped(self.n_components, len(fit.values))
+        self._store(fit, tables)
+        if fit.error > 0.5:
+            warn(
+                f"The modes fit the data poorly, with an error of {percent(fit.error)}. Standing "
+                "waves, or more waves than series, need delays: give n_lags. For noisy data try "
+                "total_least_squares=True; data driven by random shocks suit VAR."
+            )
+
+    def _store(self, fit: Fit, tables: list[Array]) -> None:
+        size, values = self.n_features_in_, fit.values
+        newest = np.linalg.norm(fit.modes[:, :size], axis=1, keepdims=True)
+        newest = np.where(newest > 0, newest, 1.0) * peak_signs(fit.modes[:, :size])
+        self.basis_, self.levels_ = fit.modes / newest, fit.mean
+        self.eigenvalues_, self.n_components_, self.error_ = values, len(values), fit.error
+        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(tables[0])
+        self.peaks_, self.anchors_ = fit.peaks * newest.T, fit.anchors
+        step, self.unit_ = self._clock(self.dt)
+        with np.errstate(divide="ignore"):
+            self.growth_rates_ = np.log(np.abs(values)) / step
+            self.timescales_ = 1 / np.abs(self.growth_rates_)
+        self.frequencies_ = np.angle(values) / (2 * np.pi * step)
+        self.reading_ = np.linalg.pinv(self.basis_)
+        self.states_ = list(map(self._state, tables))
+
+    @property
+    def modes_(self) -> Array:
+        return self.basis_[:, : self.n_features_in_]
+
+    @property
+    def mean_(self) -> Array:
+        return self.levels_[: self.n_features_in_]
+
+    @property
+    def amplitudes_(self) -> Array:
+        start = np.array([-self.n_lags * self.delay])
+        found = self.peaks_ * np.vstack(
+            [courses(self.eigenvalues_, start, a) for a in self.anchors_]
+        )
+        return found if self.several_ else found[0]
+
+    def _rows(self, weights: Array, modes: Array | None = None) -> Array:
+        modes = self.modes_ if modes is None else modes
+        if self.real_:
+            return (
+                np.hstack([weights.real, weights.imag]) @ np.vstack([modes.real, -modes.imag])
+                + self.mean_
+            )
+        return weights @ modes + self.mean_
+
+    def _scores(self, table: Array) -> Array:
+        found = np.full((len(table), self.n_components_), np.nan, complex)
+        rows = self._stacks(table)
+        found[len(table) - len(rows) :] = (
+            mixed_product(rows, self.reading_) - self.levels_ @ self.reading_
+        )
+        return found
+
+    def transform(self, X: Any) -> Any:
+        """Each row's complex weight on each mode; NaN where it has a gap, or lacks its lags."""
+        return self._each(X, self._scores, component_names)
+
+    def _training(self) -> Iterator[Array]:
+        size, reach = self.n_features_in_, self.n_lags * self.delay
+        for line, peaks, anchors in zip(self.timelines_, self.peaks_, self.anchors_):
+            times = np.arange(max(line.length - reach, reach))
+            weights = courses(self.eigenvalues_, times, anchors) * peaks
+            # The first rows are the oldest lag of the first stacks.
+            first = self._rows(weights[:reach], self.basis_[:, -size:])
+            yield np.vstack([first, self._rows(weights)])[: line.length]
+
+    def reconstruct(self) -> Any:
+        """The model's version of the training data, gaps included."""
+        self._check_fitted()
+        return self._like_training(self._training())
+
+    def _state(self, table: Array) -> Array:
+        """The weights at the last row, carried on from the last complete stack if need be."""
+        rows = self._stacks(table[-1 - self.n_lags * self.delay :])
+        rows = rows if complete_rows(rows).any() else self._stacks(table)
+        if not (seen := np.flatnonzero(complete_rows(rows))).size:
+            return np.full(self.n_components_, np.nan, complex)
+        weights = (rows[seen[-1]] - self.levels_) @ self.reading_
+        return weights * self.eigenvalues_ ** (len(rows) - 1 - seen[-1])
+
+    def forecast(self, horizon: int, X: Any = None) -> Any:
+        """The ``horizon`` rows that follow the last row of the training data, or of ``X``."""
+        self._check_horizon(horizon, 2)
+        states, lines, several = self._origins(X)
+        if np.isnan(states).any():
+            raise InputError("A sequence has no complete row, with its lags, to forecast from.")
+        with np.errstate(over="ignore", invalid="ignore"):
+            powers = courses(self.eigenvalues_, np.arange(1, horizon + 1), 0)
+            return self._ahead([self._rows(powers * state) for state in states], lines, several)
+
+    def spectrum(self) -> pd.DataFrame:
+        """A row for each mode: its frequency, period and growth rate in ``unit_``, and its size."""
+        self._check_fitted()
+        found = {"eigenvalue": self.eigenvalues_, "frequency": self.frequencies_}
+        with np.errstate(divide="ignore"):
+            found |= {"period": 1 / np.abs(self.frequencies_), "growth_rate": self.growth_rates_}
+        found["amplitude"] = np.abs(np.atleast_2d(self.amplitudes_)).mean(axis=0)
+        return pd.DataFrame(found, component_names(self.n_components_)).assign(unit=self.unit_)
+
+    def factor_tables(self) -> dict[str, pd.DataFrame]:
+        """The complex ``modes``, with a row for each series."""
+        self._check_fitted()
+        return {"modes": self._by_series(self.modes_)}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags

@@ -1,0 +1,101 @@
+"""Time-lagged independent component analysis."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import numpy as np
+
+from seqfactor.core.catalogue import estimator
+from seqfactor.core.parameters import OptionalPositive, OptionalPositiveInt, PositiveInt, one_of
+from seqfactor.methods.dynamics.base import Projection, as_tables, warn_if_short
+from seqfactor.numerics.eigen import generalised_eigh, whitening
+from seqfactor.numerics.moments import Moments, projected
+from seqfactor.numerics.products import Array, all_finite
+
+
+def _both_ways(moments: Moments) -> tuple[Array, Array, Array]:
+    """The mean, the covariance and the lagged covariance, with each pair counted both ways."""
+    mean = moments.mean.mean(axis=0)
+    blocks = moments.about(mean)
+    return mean, (blocks[0, :, 0] + blocks[1, :, 1]) / 2, (blocks[0, :, 1] + blocks[1, :, 0]) / 2
+
+
+@estimator
+class TICA(Projection):
+    """Find the slowest linear combinations of the series.
+
+    Time-lagged independent component analysis [1]_ solves ``C(lag) v = r C(0) v``. Each pair of
+    rows counts in both directions of time, so r is real and lies between -1 and 1. That hides
+    rotation, which `DMD` finds. Sources with the same autocorrelation at ``lag`` stay mixed.
+
+    Parameters
+    ----------
+    n_components : int or None, default=2
+        None keeps every direction in which the data vary.
+    lag : int, default=1
+        The distance between paired rows, in steps. No pair spans two sequences, or holds a gap.
+    scaling : {None, "kinetic_map"}, default=None
+        The scores have unit variance, or are multiplied by their r.
+    dt : float, optional
+        The length of a step, if the labels do not give it.
+    order : axis or None, default=0
+        The ordered axis. Rows are sorted by its labels; None takes them as they stand.
+
+    Attributes
+    ----------
+    eigenvalues_ : array of shape (n_components,)
+        Each component's r, which is its autocorrelation, in descending order of signed value.
+    timescales_ : array of shape (n_components,)
+        ``-lag / log|r|``, in ``unit_``: that of the labels, "dt", or "steps".
+    components_, patterns_ : arrays of shape (n_components, n_features)
+        The weights that make each score, and the pattern that it leaves in the data.
+    mean_ : array of shape (n_features,)
+
+    References
+    ----------
+    .. [1] Molgedey and Schuster (1994), Phys. Rev. Lett. 72, 3634.
+
+    Examples
+    --------
+    >>> import seqfactor as sf
+    >>> model = sf.TICA(2, lag=4).fit(sf.datasets.load_macro().diff())
+    >>> model.timescales_.round(1), model.unit_
+    (array([11. ,  2.3]), 'year')
+    """
+
+    n_components: OptionalPositiveInt = 2
+    _: KW_ONLY
+    lag: PositiveInt = 1
+    scaling: Annotated[str | None, one_of(None, "kinetic_map")] = None
+    dt: OptionalPositive = None
+
+    def _pairs(self, tables: list[Array]) -> Moments:
+        # A pair needs its two rows, and not those between them.
+        lag, what = self.lag, f"lag={self.lag}"
+        self._require(tables, lag + 1, what)
+        if lag == 1 or all(map(all_finite, tables)):
+            return self._moments(self._pieces(tables, lag, what), 1, lag)
+        strands = [table[start::lag] for table in tables for start in range(min(lag, len(table)))]
+        return self._moments(self._pieces(strands, 1, what), 1)
+
+    def _fit(self, sequences: list[Array]) -> None:
+        moments = self._pairs(as_tables(sequences))
+        mean, covariance, lagged = _both_ways(moments)
+        white = whitening(covariance, self._grain(moments))
+        count = self._capped(self.n_components, white.shape[1])
+        warn_if_short("TICA", moments.count, white.shape[1])
+        values, vectors = generalised_eigh(lagged, white)
+        self.eigenvalues_, vectors = values[:count].clip(-1, 1), vectors[:, :count]
+        sizes = self.eigenvalues_ if self.scaling else np.ones(count)
+        self._keep(mean, vectors * sizes, covariance @ vectors / np.where(sizes, sizes, np.inf))
+        step, self.unit_ = self._clock(self.dt)
+        with np.errstate(divide="ignore"):
+            self.timescales_ = self.lag * step / np.abs(np.log(np.abs(self.eigenvalues_)))
+
+    def score(self, X: Any, y: object = None) -> float:
+        """The sum of the squared autocorrelations that the components keep in ``X``."""
+        moments = self._pairs(self._new_tables(X)[0])
+        maps = self.components_.T
+        scores = Moments(moments.count, moments.mean @ maps, projected(moments.products, maps))
+        _, covariance, lagged = _both_ways(scores)
+        return float(np.sum(generalised_eigh(lagged, whitening(covariance))[0] ** 2))

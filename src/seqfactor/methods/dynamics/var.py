@@ -1,0 +1,156 @@
+"""Vector autoregression: plain, with a ridge, or of reduced rank."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.catalogue import estimator
+from seqfactor.core.errors import InputError, counted, warn
+from seqfactor.core.parameters import (
+    COUNT,
+    Flag,
+    NonNegative,
+    OptionalPositiveInt,
+    Rule,
+    one_of,
+)
+from seqfactor.methods.dynamics.base import as_tables
+from seqfactor.methods.dynamics.recursion import Recursion
+from seqfactor.numerics.autoregression import Design, by_lag, reduced_rank, residual_products
+from seqfactor.numerics.eigen import whitening
+from seqfactor.numerics.moments import Moments, flat
+from seqfactor.numerics.products import Array
+
+_ORDER = Rule(
+    f"{COUNT.words}, 'aic' or 'bic'",
+    lambda v: v in ("aic", "bic") if isinstance(v, str) else COUNT.accepts(v),
+)
+_WIDEST = 3000  # series times lags, in a search of orders that the user did not bound
+
+
+@estimator
+class VAR(Recursion):
+    """Predict each series from the past of them all.
+
+    The vector autoregression [1]_ is ``x[t] = c + sum_l A[l] x[t - l] + e[t]``, fitted by least
+    squares. With ``n_components`` the past acts through that many combinations only [2]_. No lag
+    spans two sequences or a row with a gap.
+
+    Parameters
+    ----------
+    n_lags : int, "aic" or "bic", default=1
+        The order, or the criterion that chooses it from 0 to ``max_lags`` on the same rows.
+    n_components : int, optional
+        The rank of ``[A[1], ..., A[n_lags]]``. The fitted values are truncated, which is optimal.
+    ridge : float, default=0
+        The weight of ``|A|^2`` beside the sum of squared errors. The intercept is free.
+    weighting : {"identity", "ml"}, default="identity"
+        For a reduced rank, lower the sum of squared errors, or raise the Gaussian likelihood.
+    max_lags : int, optional
+        By default ``12 (n / 100)^(1/4)``, or fewer if the rows or the sequences are short.
+    fit_intercept : bool, default=True
+    order : axis or None, default=0
+        The ordered axis. Rows are sorted by its labels; None takes them as they stand.
+
+    Attributes
+    ----------
+    coefficients_ : array of shape (n_lags, n_features, n_features)
+        ``[l - 1, i, j]`` is the effect of series j on series i, l steps later.
+    intercept_, noise_covariance_
+        c, and the unbiased covariance of e.
+    n_lags_ : int
+    aic_, bic_ : float
+        The log determinant of the residuals' covariance, plus the penalty per row.
+    criteria_ : DataFrame or None
+        Both for each order that was tried, less their least.
+    spectral_radius_ : float
+        At 1 or more, forecasts do not settle.
+
+    References
+    ----------
+    .. [1] Lütkepohl (2005), New Introduction to Multiple Time Series Analysis.
+    .. [2] Velu, Reinsel and Wichern (1986), Biometrika 73, 105.
+
+    Examples
+    --------
+    >>> import numpy as np, seqfactor as sf
+    >>> growth = np.log(sf.datasets.load_macro()[["realgdp", "realcons", "realinv"]]).diff()
+    >>> model = sf.VAR(2).fit(growth)
+    >>> model.coefficients_[0, 0].round(3)
+    array([-0.279,  0.675,  0.033])
+    >>> lower, upper = model.forecast_interval(8)
+    """
+
+    n_lags: Annotated[Any, _ORDER] = 1
+    _: KW_ONLY
+    n_components: OptionalPositiveInt = None
+    ridge: NonNegative = 0.0
+    weighting: Annotated[str, one_of("identity", "ml")] = "identity"
+    max_lags: OptionalPositiveInt = None
+    fit_intercept: Flag = True
+
+    def _design(self, pieces: list[Array], moments: Moments) -> Design:
+        least = 1e-13 if self.dtype_ == "float64" else 1e-11
+        return Design(pieces, moments, self.fit_intercept, self._grain(moments), least)
+
+    def _fit(self, sequences: list[Array]) -> None:
+        tables, size, self.criteria_ = as_tables(sequences), self.n_features_in_, None
+        n_lags = self._choose(tables) if isinstance(self.n_lags, str) else int(self.n_lags)
+        pieces = self._pieces(tables, n_lags, f"n_lags={n_lags}")
+        moments = self._moments(pieces, n_lags)
+        count, centre = moments.count, moments.mean * self.fit_intercept
+        gram = flat(moments.about(centre))
+        cross, rank = gram[size:, :size], size
+        if self.ridge:
+            values, vectors = np.linalg.eigh(gram[size:, size:])
+            live = values > 1e-14 * values.max(initial=0.0)
+            shrunk = live / (values.clip(0) + self.ridge / count)
+            found, used = vectors * shrunk @ (vectors.T @ cross), float(values @ shrunk)
+            residual = residual_products(gram, found)
+        else:
+            design = self._design(pieces, moments)
+            rank, used = design.rank, design.rank * n_lags
+            if count <= used + self.fit_intercept or count <= min(size, rank + 1) * n_lags:
+                raise InputError(
+                    f"{counted(count, 'usable row')} cannot determine n_lags={n_lags} of "
+                    f"{size:,} series (n_samples = {sum(map(len, tables))}). Give ridge a value "
+                    "above 0, or use fewer lags or series."
+                )
+            found, residual = design.fit(n_lags)
+        if n_lags and (kept := self.n_components or rank) < rank:
+            white = back = np.eye(size)
+            if self.weighting == "ml":
+                white = whitening(gram[:size, :size], self._grain(moments))
+                back = white.T @ gram[:size, :size]
+            found = reduced_rank(found, cross, kept, white, back)
+            residual, used = residual_products(gram, found), kept * (used + rank - kept) / rank
+        used += self.fit_intercept
+        values = np.linalg.svd(residual, compute_uv=False, hermitian=True)[:rank]
+        with np.errstate(divide="ignore"):
+            fit = np.linalg.slogdet(residual)[1] if rank == size else np.log(values).sum()
+        self.aic_, self.bic_ = (float(fit + c * rank * used / count) for c in (2, np.log(count)))
+        self._store(tables, by_lag(found, size), centre, residual * count / max(count - used, 1))
+
+    def _choose(self, tables: list[Array]) -> int:
+        """The order with the least criterion. With a ridge or a rank, that of the plain fit."""
+        size, most = self.n_features_in_, self.max_lags
+        pieces = self._pieces(tables, most or 0, f"max_lags={most}" if most else "VAR")
+        lengths = np.array([len(piece) for piece in pieces])
+        wanted = most or int(min(12 * (lengths.sum() / 100) ** 0.25, max(_WIDEST // size, 1)))
+        # Near as many coefficients as rows, every criterion plunges.
+        for limit in range(min(wanted, lengths.max() - 1), -1, -1):
+            rows = (lengths - limit).clip(0).sum()
+            if rows >= (2 * limit + 1) * size + 2 and (most or 1.5 * rows >= lengths.sum()):
+                break
+        if limit < (most or 1):
+            warn(f"There are too few rows to compare orders above {limit}.")
+        design = self._design(pieces, self._moments(pieces, limit))
+        orders, count = np.arange(limit + 1), design.count
+        fits = np.array([design.log_determinant(order) for order in range(limit + 1)])
+        cost = design.rank**2 * orders / count
+        found = {"aic": fits + 2 * cost, "bic": fits + np.log(count) * cost}
+        found = {name: values - values.min() for name, values in found.items()}
+        self.criteria_ = pd.DataFrame(found, pd.RangeIndex(limit + 1, name="n_lags"))
+        return int(found[self.n_lags].argmin())

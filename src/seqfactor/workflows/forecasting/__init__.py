@@ -1,0 +1,1 @@
+"""`forecast`: candidates compete from rolling origins."""
