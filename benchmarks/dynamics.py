@@ -24,7 +24,7 @@ def race(call):
 
 
 def slow_mixture(rows, columns, rng):
-    memories = rng.permutation(np.linspace(0.98, 0, columns))
+    memories = rng.permutation(np.linspace(0.98, 0.3, columns))
     sources = [lfilter([1], [1, -memory], rng.normal(size=rows)) for memory in memories]
     return np.transpose(sources) @ rng.normal(size=(columns, columns)) + 10
 
@@ -56,7 +56,7 @@ def _size(rows, columns, large):
 
 def against_statsmodels(seed):
     def rows():
-        sizes = [(200, 3, 2), (2000, 10, 4), (60_000, 60, 6), (300_000, 20, 10), (5000, 8, "bic")]
+        sizes = [(200, 3, 2), (2000, 10, 4), (60_000, 60, 6), (150_000, 20, 10), (5000, 8, "bic")]
         for count, columns, lags in sizes:
             X, large = slow_mixture(count, columns, np.random.default_rng(seed)), count > 10_000
             chosen = {"maxlags": 12, "ic": lags} if lags == "bic" else {"maxlags": lags}
@@ -92,11 +92,11 @@ def against_pydmd(seed):
         return np.sort_complex(sf.DMD(rank).fit(X).eigenvalues_)
 
     def theirs(columns, rank, cls):
-        exact = {"exact": True} if cls is pydmd.DMD else {"seed": 0, "power_iters": 1}
+        exact = {"exact": True} if cls is pydmd.DMD else {"seed": 0}
         return np.sort_complex(cls(svd_rank=rank or 0, **exact).fit(columns).eigs)
 
     def rows():
-        sizes = [(40, 4, 4, 0.01), (200, 30, 4, 0.01), (900, 16_000, 10, 0.1)]
+        sizes = [(40, 4, 4, 0.01), (200, 30, 4, 0.01), (80, 400, 4, 0.01), (900, 16_000, 10, 0.1)]
         sizes += [(900, 16_000, 20, 0.0), (900, 16_000, None, 0.1), (50_000, 100, 10, 0.1)]
         for count, columns, rank, noise in sizes:
             X = waves(count, columns, rank or 10, noise, np.random.default_rng(seed))

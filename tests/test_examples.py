@@ -64,6 +64,15 @@ def test_kmeans_returns_sinusoids_and_alignment_does_not(run):
     assert len({np.bincount(clusters[found["classes"] == k] + 1).argmax() for k in range(3)}) == 3
 
 
+def test_faults_of_the_chemical_process_are_detected(run, public_data, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", str(public_data / "process")])
+    found = run("process_monitoring")
+    assert list(found["rates"].index) == ["PCA", "Dynamic PCA", "DiPCA"]
+    assert (found["rates"][["fault 1", "fault 4"]] > 0.95).all(axis=None)
+    assert (found["rates"]["false alarms"] <= 0.05).all()
+    assert found["blame"].index[0] == "XMV10"  # the flow of the reactor's cooling water
+
+
 def test_the_pictures_of_real_patterns(run):
     found = run("real_patterns", "sinusoids")
     assert found["shapes"] == ["arch", "loop"]

@@ -207,7 +207,8 @@ def test_limits_hold_on_fresh_rows_and_contributions_name_the_fault(model, rng):
     found = model.fit(X, y).monitor(fresh, fresh_y)
     above = found[model.limits_.index] > model.limits_
     assert above.mean().between(0.005, 0.02).all()
-    assert (found["alarm"] == above.any(axis=1)).all()
+    assert 0.005 < found["alarm"].mean() < 0.02
+    assert not (found["alarm"] & ~above.any(axis=1)).any()
     fresh[-100:, 5] += 6
     found = model.monitor(fresh)
     assert found["alarm"][-100:].all()
@@ -224,7 +225,7 @@ def test_limits_allow_for_a_fit_to_few_rows(rng):
     model = sf.DWPCA(20, n_lags=0, weighting=False).fit(X)
     assert model.monitor(fresh)["alarm"].mean() < 0.03
     assert (model.monitor(fresh)["q"] > model.monitor(X)["q"].quantile(0.99)).mean() > 0.08
-    assert 0.01 < model.calibrate(fresh[:2500]).monitor(fresh[2500:])["alarm"].mean() < 0.03
+    assert 0.005 < model.calibrate(fresh[:2500]).monitor(fresh[2500:])["alarm"].mean() < 0.02
 
 
 def test_innovations_see_a_change_of_dynamics_alone(rng):

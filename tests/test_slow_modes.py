@@ -49,6 +49,14 @@ def test_tica_matches_deeptime(scaling, rng):
     assert_allclose(np.abs(ours.transform(X)), np.abs(theirs.transform(X)), atol=1e-8)
 
 
+def test_tica_of_many_series(rng):
+    X = red(0.5, (3000, 60), rng) @ rng.normal(size=(60, 60))
+    a, b = np.vstack([X[:-3], X[3:]]), np.vstack([X[3:], X[:-3]])
+    joint = np.cov(a.T, b.T)
+    expected = eigh(joint[:60, 60:], joint[:60, :60], eigvals_only=True)[::-1]
+    assert_allclose(sf.TICA(None, lag=3).fit(X).eigenvalues_, expected, atol=1e-9)
+
+
 def test_tica_finds_a_small_slow_source_and_its_time(rng):
     sources = np.c_[red(0.95, 5000, rng), 3 * red(0.5, 5000, rng), 10 * rng.normal(size=5000)]
     X = pd.DataFrame(sources @ rng.normal(size=(3, 3)), pd.Index(np.arange(5000) / 4, name="ns"))
@@ -104,6 +112,18 @@ def test_dmd_matches_pydmd(total, exact, kind, rng):
         assert_allclose(model.reconstruct(), peer.reconstructed_data.T, atol=1e-8)
         error = np.linalg.norm(X - model.reconstruct()) / np.linalg.norm(X - X.mean(axis=0))
         assert model.error_ == pytest.approx(error)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("noise", "rank"), [(0.02, 4), (0.02, 6), (1.0, 4), (0.02j, 4)])
+def test_large_dmd_is_that_of_the_full_svd(noise, rank, rng):
+    X = waves(rng, 420, 900) + noise * rng.normal(size=(420, 900))
+    U, s, Vh = np.linalg.svd(X[:-1].T, full_matrices=False)
+    expected = np.linalg.eigvals(U[:, :rank].conj().T @ X[1:].T @ Vh[:rank].conj().T / s[:rank])
+    found = sf.DMD(rank).fit(X).eigenvalues_
+    # Directions inside the noise are told apart by an iteration, and so to fewer digits.
+    close = np.where(np.abs(expected) > 0.5, 1e-9, 1e-5)
+    assert (np.abs(found[:, None] - expected).min(axis=0) < close).all()
 
 
 @pytest.mark.filterwarnings("ignore:The modes fit")

@@ -78,11 +78,16 @@ def stacked(table: Array, n_lags: int, delay: int = 1) -> Array:
     return np.hstack(shifts) if n_lags else table
 
 
-def lagged_moments(pieces: list[Array], n_lags: int, delay: int = 1) -> Moments:
+def lagged_moments(
+    pieces: list[Array], n_lags: int, delay: int = 1, symmetric: bool = False
+) -> Moments:
     """The moments of the stacks of all pieces, of which some must be long enough to hold one.
 
     Only the products with the present take a pass over the data. Each other block is its
     neighbour on the diagonal, plus the rows that enter at the start, less those that leave.
+
+    With one lag, ``symmetric`` asks only for the symmetric part of the products between the two.
+    The squares of their sum give that in half the operations.
     """
     reach, size = n_lags * delay, pieces[0].shape[1]
     pieces = [piece for piece in pieces if len(piece) > reach]
@@ -94,15 +99,19 @@ def lagged_moments(pieces: list[Array], n_lags: int, delay: int = 1) -> Moments:
         for start in range(0, len(piece) - reach, height)
     ]
 
-    def with_present(first: int, last: int) -> tuple[Array, Array]:
+    def with_present(start: int, stop: int) -> tuple[Array, Array]:
         sums, products = np.zeros(size), np.zeros((n_lags + 1, size, size))
         room, ones = np.empty_like(longest[: reach + height]), np.ones(min(height, len(longest)))
-        for block in blocks[first:last]:
+        spare = np.empty_like(room) if symmetric else room
+        for block in blocks[start:stop]:
             rows = np.subtract(block, origin, out=room[: len(block)])
             now = rows[reach:]
             sums += ones[: len(now)] @ now
             for lag in range(n_lags + 1):
-                products[lag] += now.T @ rows[reach - lag * delay :][: len(now)]
+                first, second = now, rows[reach - lag * delay :][: len(now)]
+                if lag and symmetric:
+                    first = second = np.add(now, second, out=spare[: len(now)])
+                products[lag] += first.T @ second
         return sums, products
 
     count = sum(map(len, pieces)) - reach * len(pieces)
@@ -122,6 +131,9 @@ def lagged_moments(pieces: list[Array], n_lags: int, delay: int = 1) -> Moments:
         sums[1:] = sums[0] + (heads - tails).sum(axis=0).reshape(n_lags, size).cumsum(axis=0)
         for lag in range(n_lags):
             products[lag + 1, :, 1:] = products[lag, :, :-1] + changes[lag]
+    if symmetric:
+        both = products[0, :, 1] - products[0, :, 0] - products[1, :, 1]
+        products[0, :, 1] = products[1, :, 0] = both / 2
     products -= np.multiply.outer(sums, sums / count)
     return Moments(count, origin + sums / count, products)
 

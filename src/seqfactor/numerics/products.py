@@ -4,12 +4,15 @@ Inside the solvers a factor is stored one component per row, shape ``(rank, leng
 fastest with the thin side first, and the compiled steps then run along contiguous memory.
 """
 
+import cmath
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from seqfactor.numerics.threads import in_parts
 
 Array: TypeAlias = NDArray[Any]
 Factors: TypeAlias = list[Array]
@@ -21,10 +24,16 @@ def row_squares(rows: Array) -> Array:
 
 
 def all_finite(values: Array) -> bool:
-    """A quick test, which may also fail for values whose squares overflow."""
+    """A quick test, which also fails for values so large that their sum overflows.
+
+    It keeps clear of BLAS, whose threads would go on spinning beside whatever runs next.
+    """
     flat = values.ravel(order="K")
-    with np.errstate(over="ignore", invalid="ignore"):
-        return bool(np.isfinite(np.vdot(flat, flat)))
+
+    def finite(start: int, stop: int) -> bool:
+        return cmath.isfinite(np.einsum("i->", flat[start:stop]))
+
+    return all(in_parts(finite, len(flat), 2**20))
 
 
 def centre(rows: Array) -> Array:

@@ -144,6 +144,27 @@ def _across_gap(gram: Array, rank: int, rng: np.random.Generator) -> tuple[Array
     return (values, vectors) if (miss < 1e-10 * values).all() else None
 
 
+def rows_across_gap(matrix: Array, rank: int) -> Array | None:
+    """`leading_rows` of a large matrix by a few power steps, if a wide gap makes that exact."""
+    if min(matrix.shape) < 8 * rank + 300:
+        return None
+    sample = np.ascontiguousarray(matrix[:, :: matrix.shape[1] // (4 * rank + 60)])
+    basis, before = np.linalg.svd(sample, full_matrices=False)[0].T[: rank + 2], 1.0
+    while True:
+        images = (basis.conj() @ matrix).conj() @ matrix.T
+        values, rotation = leading_eigh(basis.conj() @ images.T, rank + 2)
+        vectors, images = rotation @ basis, rotation @ images
+        if not values[rank - 1] > max(20 * values[rank], _SQUARING_LIMIT * values[0]):
+            return None
+        misses = np.linalg.norm(images - values[:, None] * vectors, axis=1)[:rank] / values[:rank]
+        basis = orthonormal_rows(images)
+        if (miss := misses.max()) * min(miss / before, 1.0) < 1e-11:
+            return basis[:rank]
+        if miss > before / 3:
+            return None
+        before = miss
+
+
 def _lanczos(
     times: Callable[[Array], Array],
     size: int,

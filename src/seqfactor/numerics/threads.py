@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
-import scipy.linalg  # noqa: F401 - its BLAS must be loaded before the pools are listed
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
@@ -14,6 +13,8 @@ Result = TypeVar("Result")
 
 @cache
 def _pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 - its BLAS must be loaded before the pools are listed
+
     return ThreadpoolController()
 
 
@@ -24,10 +25,10 @@ def in_parts(
 
     With ``blas`` the work calls BLAS itself, which then keeps to the calling thread.
     """
-    pools = _pools().select(user_api="blas").info() if size >= 2 * least else []
-    count = min(max((pool["num_threads"] for pool in pools), default=1), size // least)
-    if count < 2:
+    if size < 2 * least:
         return [work(0, size)]
+    pools = _pools().select(user_api="blas").info()
+    count = min(max((pool["num_threads"] for pool in pools), default=1), size // least)
     edges = [size * k // count for k in range(count + 1)]
     with one_thread() if blas else nullcontext(), ThreadPoolExecutor(count) as pool:
         others = [pool.submit(work, *edges[k : k + 2]) for k in range(1, count)]

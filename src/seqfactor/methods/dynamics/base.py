@@ -71,9 +71,9 @@ class Dynamic(SequenceModel):
             "Use fewer lags, or reduce the series with PCA first.",
         )
 
-    def _moments(self, pieces: list[Array], n_lags: int, delay: int = 1) -> Moments:
+    def _moments(self, pieces: list[Array], n_lags: int) -> Moments:
         self._room((n_lags + 1) * pieces[0].shape[1])
-        return lagged_moments(pieces, n_lags, delay)
+        return lagged_moments(pieces, n_lags)
 
     def _grain(self, moments: Moments) -> Array:
         """The spacing of the floating-point numbers that held each series."""

@@ -53,7 +53,7 @@ class DiPLS(RegressorMixin, Deflation):
     degree : int, default=2
         That of the polynomials.
     confidence : float, default=0.99
-        The share of normal rows that each limit lies above.
+        The share of normal rows that each limit lies above, and that raise no alarm.
     max_iter : int, default=500
     tol : float, default=1e-10
     order : axis or None, default=0
@@ -69,7 +69,7 @@ class DiPLS(RegressorMixin, Deflation):
         The weights that make each score from the undeflated inputs, and its loadings.
     lag_weights_, output_weights_ : arrays with a row for each component
         beta and q.
-    limits_ : Series
+    limits_, alarm_limits_ : Series
         For the statistics of `monitor`: Hotelling's "t2" of the scores, "q" of the inputs outside
         them, and, if it is given y, the squared error of prediction "output_q".
     mean_, scale_ : arrays of shape (n_features + n_outputs,)

@@ -22,9 +22,8 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, refuse_zeros
 from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses
-from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.moments import complete_rows, stacked
-from seqfactor.numerics.products import Array, mixed_product
+from seqfactor.numerics.products import Array, all_finite, mixed_product
 
 _CENTER = or_auto(Rule("True or False", lambda v: isinstance(v, bool | np.bool_)))
 
@@ -117,10 +116,13 @@ class DMD(Scores, Dynamic):
         self._capped(None, int(data.variation > 0))
         ways = self.total_least_squares, self.exact, self.amplitudes == "first"
         rank = self.n_components or data.usual_rank(not self.n_lags)
-        fit = data.fit(rank, self.center != "auto" and self.center, *ways, not self.n_components)
-        if self.center == "auto" and fit.error > 1e-6 and data.has_baseline:
-            other = data.fit(rank, True, *ways, False)
-            fit = other if other.error < min(fit.error / 2, 0.5) else fit
+        with np.errstate(over="ignore", invalid="ignore"):
+            fit = data.fit(
+                rank, self.center != "auto" and self.center, *ways, not self.n_components
+            )
+            if self.center == "auto" and fit.error > 1e-4 and data.has_baseline:
+                other = data.fit(rank, True, *ways, False)
+                fit = other if other.error < min(fit.error / 2, 0.5) else fit
         self._capped(self.n_components, len(fit.values))
         self._store(fit, tables)
         if fit.error > 0.5:
@@ -132,19 +134,29 @@ class DMD(Scores, Dynamic):
 
     def _store(self, fit: Fit, tables: list[Array]) -> None:
         size, values = self.n_features_in_, fit.values
-        newest = np.linalg.norm(fit.modes[:, :size], axis=1, keepdims=True)
-        newest = np.where(newest > 0, newest, 1.0) * peak_signs(fit.modes[:, :size])
-        self.basis_, self.levels_ = fit.modes / newest, fit.mean
+        peaks = fit.modes[np.arange(len(values)), np.abs(fit.modes[:, :size]).argmax(axis=1)]
+        sizes = np.sqrt(np.vecdot(fit.modes[:, :size], fit.modes[:, :size]).real)
+        newest = np.where(sizes > 0, sizes, 1.0) * np.exp(1j * np.angle(peaks))
+        self.basis_, self.levels_ = fit.modes / newest[:, None], fit.mean
         self.eigenvalues_, self.n_components_, self.error_ = values, len(values), fit.error
         self.centered_, self.real_ = fit.centred, not np.iscomplexobj(tables[0])
-        self.peaks_, self.anchors_ = fit.peaks * newest.T, fit.anchors
-        step, self.unit_ = self._clock(self.dt)
-        with np.errstate(divide="ignore"):
-            self.growth_rates_ = np.log(np.abs(values)) / step
-            self.timescales_ = 1 / np.abs(self.growth_rates_)
-        self.frequencies_ = np.angle(values) / (2 * np.pi * step)
-        self.reading_ = np.linalg.pinv(self.basis_)
+        self.peaks_, self.anchors_ = fit.peaks * newest, fit.anchors
+        self.step_, self.unit_ = self._clock(self.dt)
         self.states_ = list(map(self._state, tables))
+
+    @property
+    def frequencies_(self) -> Array:
+        return np.angle(self.eigenvalues_) / (2 * np.pi * self.step_)
+
+    @property
+    def growth_rates_(self) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(np.abs(self.eigenvalues_)) / self.step_
+
+    @property
+    def timescales_(self) -> Array:
+        with np.errstate(divide="ignore"):
+            return 1 / np.abs(self.growth_rates_)
 
     @property
     def modes_(self) -> Array:
@@ -173,10 +185,8 @@ class DMD(Scores, Dynamic):
 
     def _scores(self, table: Array) -> Array:
         found = np.full((len(table), self.n_components_), np.nan, complex)
-        rows = self._stacks(table)
-        found[len(table) - len(rows) :] = (
-            mixed_product(rows, self.reading_) - self.levels_ @ self.reading_
-        )
+        rows, reading = self._stacks(table), np.linalg.pinv(self.basis_)
+        found[len(table) - len(rows) :] = mixed_product(rows, reading) - self.levels_ @ reading
         return found
 
     def transform(self, X: Any) -> Any:
@@ -197,24 +207,24 @@ class DMD(Scores, Dynamic):
         self._check_fitted()
         return self._like_training(self._training())
 
-    def _state(self, table: Array) -> Array:
-        """The weights at the last row, carried on from the last complete stack if need be."""
+    def _state(self, table: Array) -> tuple[Array, int]:
+        """The last complete stack, if there is one, and the steps since."""
         rows = self._stacks(table[-1 - self.n_lags * self.delay :])
-        rows = rows if complete_rows(rows).any() else self._stacks(table)
-        if not (seen := np.flatnonzero(complete_rows(rows))).size:
-            return np.full(self.n_components_, np.nan, complex)
-        weights = (rows[seen[-1]] - self.levels_) @ self.reading_
-        return weights * self.eigenvalues_ ** (len(rows) - 1 - seen[-1])
+        if len(rows) and all_finite(rows):
+            return rows - self.levels_, 0
+        seen = np.flatnonzero(complete_rows(rows := self._stacks(table)))[-1:]
+        return rows[seen] - self.levels_, int(np.sum(len(rows) - 1 - seen))
 
     def forecast(self, horizon: int, X: Any = None) -> Any:
         """The ``horizon`` rows that follow the last row of the training data, or of ``X``."""
         self._check_horizon(horizon, 2)
         states, lines, several = self._origins(X)
-        if np.isnan(states).any():
+        if not all(len(row) for row, _ in states):
             raise InputError("A sequence has no complete row, with its lags, to forecast from.")
+        reading, steps = np.linalg.pinv(self.basis_), np.arange(1, horizon + 1)
         with np.errstate(over="ignore", invalid="ignore"):
-            powers = courses(self.eigenvalues_, np.arange(1, horizon + 1), 0)
-            return self._ahead([self._rows(powers * state) for state in states], lines, several)
+            weights = (courses(self.eigenvalues_, steps, -n) * (row @ reading) for row, n in states)
+            return self._ahead(map(self._rows, weights), lines, several)
 
     def spectrum(self) -> pd.DataFrame:
         """A row for each mode: its frequency, period and growth rate in ``unit_``, and its size."""

@@ -35,7 +35,7 @@ class DWPCA(Monitor):
     scale : bool, default=True
         Standardise the series.
     confidence : float, default=0.99
-        The share of normal rows that each limit lies above.
+        The share of normal rows that each limit lies above, and that raise no alarm.
     order : axis or None, default=0
         The ordered axis. Rows are sorted by its labels; None takes them as they stand.
 
@@ -45,7 +45,7 @@ class DWPCA(Monitor):
         The weights that make each score, and its loadings, in the data's units.
     explained_variance_ : array of shape (n_components,)
     coefficients_ : array of shape (n_scores, n_lags)
-    limits_ : Series
+    limits_, alarm_limits_ : Series
         For the statistics of `monitor`: "t2" of the kept scores, "residual_t2" of the others (with
         weighting), their plain sum of squares "q", and "innovation", the sum of all z² (with lags).
     mean_, scale_

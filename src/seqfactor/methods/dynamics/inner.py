@@ -27,14 +27,14 @@ _PARAMETERS = """
     n_static : int, default=0
         Principal components of the errors of prediction, which get a statistic of their own.
     scale : bool, default=False
-        Standardise the series. Do so if their units differ.
+        Standardise the series first, so that large ones do not decide the components.
     lag_basis : None, "polynomial" or array of shape (n_lags, n_functions), default=None
         Tie beta, and the scores' autoregression, to a few functions of the lag. Many lags then
         cost few parameters, but weights that alternate quickly are out of reach.
     degree : int, default=2
         That of the polynomials.
     confidence : float, default=0.99
-        The share of normal rows that each limit lies above.
+        The share of normal rows that each limit lies above, and that raise no alarm.
     max_iter : int, default=500
     tol : float, default=1e-10
     order : axis or None, default=0
@@ -50,10 +50,10 @@ _PARAMETERS = """
         The scores' vector autoregression, which `predict` and `forecast` use.
     predictability_ : array of shape (n_components,)
         The share of each score's variance that it explains.
-    limits_ : Series
-        For the statistics of `monitor`: Hotelling's "t2" of the scores, that of their
-        "innovation", "static_t2" of the static components, and "q", the squared error of
-        prediction outside those.
+    limits_, alarm_limits_ : Series
+        For the statistics of `monitor`. Hotelling's are "t2" of the scores, "innovation" of their
+        errors of prediction, "residual_t2" of the series' errors, and "static_t2" of the static
+        components. "q" is the sum of squared errors outside those, each over its usual size.
     mean_, scale_, n_iter_, converged_, history_
         The last three are those of the slowest component.
 """
@@ -101,16 +101,19 @@ class Inner(Deflation):
         self.maps_ = {
             "t2": maps @ whitening(maps.T @ moments.static @ maps),
             "innovation": maps @ whitening(self.noise_ + exact),
-            "static_t2": maps[:, :0],
-            "q": np.eye(len(maps)),
         }
-        if self.n_static:
-            whole = np.vstack(list(maps @ found.reshape(-1, count, count))) @ loadings.T
-            white = whitener(residual_products(flat(blocks), whole), 1e-12)[:, ::-1]
-            self.maps_["static_t2"] = white = white[:, : self.n_static]
-            self.maps_["q"] -= white / np.sum(white**2, axis=0) @ white.T
-            if white.shape[1] == len(white):
-                del self.maps_["q"]
+        whole = (maps @ found.reshape(-1, count, count) @ loadings.T).reshape(-1, len(maps))
+        errors = residual_products(flat(blocks), whole)
+        # Each series' error counts by its own usual size, if it has one.
+        rounding = np.maximum(moments.grain, 1e-6 * np.sqrt(moments.static.diagonal().clip(0)))
+        sizes = np.sqrt(np.maximum(errors.diagonal(), 100 * rounding**2))
+        sizes, rest = np.where(sizes > 0, sizes, 1.0)[:, None], np.eye(len(maps))
+        white = whitener(errors / sizes / sizes.T, 1e-10)[:, ::-1]
+        self.maps_["residual_t2"], white = white / sizes, white[:, : self.n_static]
+        self.maps_["static_t2"] = white / sizes
+        rest -= white / np.sum(white**2, axis=0) @ white.T
+        if rest.trace() > 0.5:
+            self.maps_["q"] = rest / sizes
 
     def _predicted(self, table: Array) -> Array:
         return filtered(self._scores(table), self.coefficients_) @ self.patterns_ + self.mean_

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaincinv
+from scipy.special import fdtri
 
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.parameters import PROBABILITY
@@ -70,7 +70,7 @@ class Monitor(Projection):
                 model, rest = copy(self), reduce(add, parts[:k] + parts[k + 1 :])
                 model._learn(model._standard(rest, rest.present, scale), True)
             held += [model._values(piece) for piece in fold]
-        self.limits_ = self._limits(held, list(self._values(tables[0][: n_lags + 1])))
+        self.levels_ = self._levels(held, list(self._values(tables[0][: n_lags + 1])))
 
     def _standard(self, lagged: Moments, static: Moments, scale: bool) -> Standard:
         self.mean_, grain = static.mean[0], self._grain(static)
@@ -95,39 +95,48 @@ class Monitor(Projection):
     def _values(self, table: Array) -> dict[str, Array]:
         return {name: row_squares(found.parts) for name, found in self._statistics(table).items()}
 
-    def _limits(self, values: list[dict[str, Array]], names: list[str]) -> pd.Series:
-        """The quantile, or that of a scaled chi-square with the same two moments, if higher."""
-        limits = {}
+    def _levels(self, values: list[dict[str, Array]], names: list[str]) -> pd.DataFrame:
+        """Each statistic's own limit, and the higher one at which all together keep it."""
+        shares, found = self.confidence ** (1 / np.array([1, len(names)])), []
         for name in names:
-            seen = np.concatenate([[], *(found[name] for found in values if name in found)])
-            seen = seen[~np.isnan(seen)]
-            limits[name] = np.quantile(seen, self.confidence) if len(seen) else np.nan
-            if len(seen) and (mean := seen.mean()) > 0 and (spread := np.var(seen / mean)) > 0:
-                fitted = gammaincinv(1 / spread, self.confidence) * spread * mean
-                limits[name] = max(limits[name], fitted, self.floor_ * name.endswith("q"))
-        return pd.Series(limits, dtype=float)
+            seen = np.concatenate([[], *(part[name] for part in values if name in part)])
+            found.append(
+                _limit(seen[~np.isnan(seen)], shares).clip(self.floor_ * name.endswith("q"))
+            )
+        return pd.DataFrame(found, names, ["limit", "alarm"])
+
+    @property
+    def limits_(self) -> pd.Series:
+        return self.levels_["limit"]
+
+    @property
+    def alarm_limits_(self) -> pd.Series:
+        return self.levels_["alarm"]
 
     def _watched(self, X: Any, y: Any) -> tuple[list[Array], list[Timeline]]:
         return self._new_tables(X)[:2]
 
     def calibrate(self, X: Any, y: Any = None) -> Self:
-        """Set ``limits_`` anew, on normal data that the model was not fitted to."""
+        """Set the limits anew, on normal data that the model was not fitted to."""
         values = list(map(self._values, self._watched(X, y)[0]))
-        limits = self._limits(values, list(values[0]))
-        if limits.hasnans:
+        levels = self._levels(values, list(values[0]))
+        if levels["limit"].hasnans:
             raise InputError("X has no row with a complete past, so it cannot set the limits.")
-        self.limits_ = limits.reindex(self.limits_.index).fillna(self.limits_)
+        self.levels_ = levels.reindex(self.levels_.index).fillna(self.levels_)
         return self
 
     def monitor(self, X: Any, y: Any = None) -> Any:
-        """A table of each row's statistics, and an ``alarm`` where any is above its limit.
+        """A table of each row's statistics, and an ``alarm`` that normal rows seldom raise.
+
+        A share ``1 - confidence`` of normal rows is above each of the ``limits_``. An alarm needs a
+        statistic above its ``alarm_limits_``, so that it is no more frequent than that.
 
         A statistic is NaN where the row has a gap, or lacks the past that it needs.
         """
         found = []
         for table, line in zip(*self._watched(X, y)):
             values = {name: line.rows(rows) for name, rows in self._values(table).items()}
-            above = [rows > self.limits_[name] for name, rows in values.items()]
+            above = [rows > self.alarm_limits_[name] for name, rows in values.items()]
             values["alarm"] = np.any(above, axis=0)
             found.append(pd.DataFrame(values, line.labels.index(line.axis)))
         return one_or_all(found, are_several(X))
@@ -142,6 +151,19 @@ class Monitor(Projection):
             return (found[statistic].parts @ polar(found[statistic].maps).T) ** 2
 
         return self._each(X, shares)
+
+
+def _limit(values: Array, shares: Array) -> Array:
+    """The quantiles, or if higher those of a scaled chi-square with the same two moments.
+
+    Its scale is uncertain where the values change slowly, which makes it an F distribution.
+    """
+    if len(values) < 2 or not (mean := values.mean()) > 0 or not np.ptp(values):
+        return np.full(len(shares), values[0] if len(values) else np.nan)
+    spread, blocks = np.var(values / mean), min(len(values), 10)
+    drift = np.var([part.mean() / mean for part in np.array_split(values, blocks)], ddof=1) / blocks
+    fitted = mean * fdtri(2 / spread, max(2 / max(drift, 1e-9), 2), shares)
+    return np.maximum(np.quantile(values, shares), fitted)
 
 
 def _folds(pieces: list[Array], reach: int) -> list[list[Array]]:

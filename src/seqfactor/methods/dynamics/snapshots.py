@@ -1,14 +1,16 @@
 """The linear algebra of dynamic mode decomposition. Rows are snapshots, real or complex."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from math import inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
+from seqfactor.numerics.eigen import whitener
 from seqfactor.numerics.moments import complete_rows, pieces_of
-from seqfactor.numerics.products import Array, centre
-from seqfactor.numerics.svd import leading_rows, noise_rank
+from seqfactor.numerics.products import Array, centre, mixed_product
+from seqfactor.numerics.svd import leading_rows, noise_rank, rows_across_gap
 
 _FEW = 10  # directions, among which noise cannot be told from signal by its size
 _BLOCK = 2**18
@@ -47,16 +49,19 @@ class Snapshots:
     """Sequences of rows, of which some may have gaps, and the pairs of neighbours among them."""
 
     def __init__(self, tables: list[Array], eps: float) -> None:
-        seen = [complete_rows(table) for table in tables]
-        self.times = [np.flatnonzero(flags) for flags in seen]
-        self.rows = [x if flags.all() else x[flags] for x, flags in zip(tables, seen)]
-        pieces = [p for x, f in zip(tables, seen) for p in ([x] if f.all() else pieces_of(x))]
+        self.rows, self.times, pieces = list[Array](), list[Array](), list[Array]()
+        for table in tables:
+            times = np.flatnonzero(complete_rows(table))
+            whole = len(times) == len(table)
+            self.rows.append(table if whole else table[times])
+            self.times.append(times)
+            pieces += [table] if whole else pieces_of(table)
         self.before, self.after = (
             _joined([x[:-1] for x in pieces]),
             _joined([x[1:] for x in pieces]),
         )
         self.count, self.eps = sum(map(len, self.rows)), eps
-        mean = np.sum([np.ones(len(x)) @ x for x in self.rows], axis=0) / self.count
+        mean = reduce(np.add, [np.ones(len(x)) @ x for x in self.rows]) / self.count
         self.total = sum(map(_squares, self.rows))
         self.variation = self.total - self.count * _squares(mean)
         if self.variation < 1e-4 * self.total:
@@ -65,8 +70,8 @@ class Snapshots:
             self.variation *= self.variation > eps**2 * self.total / 3
         self.has_baseline = self.total > 1.01 * self.variation
         # What rounding, of the data or of our products, adds to a singular value.
-        noise = eps * (1 / np.sqrt(min(self.before.shape)) + 1 / np.sqrt(max(self.before.shape)))
-        self.floor = float((noise + 5e-15) * np.sqrt(self.total))
+        noise = eps * sum(1 / sqrt(side) for side in self.before.shape)
+        self.floor = (noise + 5e-15) * sqrt(self.total)
 
     @cached_property
     def _centred(self) -> tuple[Array, Array, Array, Array]:
@@ -102,69 +107,64 @@ class Snapshots:
         """With ``spare``, a baseline that was left out of the rank gets a direction of its own."""
         before, after = self._centred[:2] if centred else (self.before, self.after)
         rank += spare and not centred and self.total > 100 * self.variation
-        times = leading_rows(
-            np.hstack([before, after]) if total else before, min(rank, *before.shape)
-        )
+        source = np.hstack([before, after]) if total else before
+        rank = min(rank, *before.shape)
+        if (times := rows_across_gap(source, rank)) is None:
+            times = leading_rows(source, rank)
         before, after = times.conj() @ before, times.conj() @ after
-        right, singular, left = np.linalg.svd(before.T, full_matrices=False)
-        keep = singular > self.floor
-        basis, moved = right.T[keep], left[keep].conj() @ after / singular[keep, None]
-        values, vectors = np.linalg.eig(basis.conj() @ moved.T)
-        values, vectors = values.astype(complex), vectors.T.astype(complex)
-        modes = vectors @ basis
-        if exact:  # an exact mode vanishes with its eigenvalue
-            modes = np.where(np.abs(values[:, None]) > 1e-8, vectors @ moved, modes)
-        modes /= np.linalg.norm(modes, axis=1, keepdims=True)
+        gram = before @ before.conj().T
+        sizes = np.sqrt(gram.diagonal().real)
+        inverse = (sizes > self.floor) / (sizes + self.floor)
+        white = whitener(gram * inverse * inverse[:, None], 1e-12).conj().T * inverse
+        values, vectors = np.linalg.eig((white @ (before @ after.conj().T) @ white.conj().T).conj())
+        values, vectors = values.astype(complex), vectors.T.astype(complex) @ white
+        modes = mixed_product((after if exact else before).T, vectors.T).T
+        if (gone := np.abs(values) < 1e-8).any():  # an exact mode vanishes with its eigenvalue
+            modes[gone] = vectors[gone] @ before
+        modes = modes / np.sqrt(np.vecdot(modes, modes).real)[:, None]
         mean = np.zeros_like(self.before[0])
         if centred:
-            start, end = self._centred[2:]
-            mean = _fixed_point(values, modes, start, end)
+            mean = _fixed_point(values, modes, *self._centred[2:])
         return self._with_amplitudes(values, modes, mean, first, centred)
 
     def _with_amplitudes(
         self, values: Array, modes: Array, mean: Array, first: bool, centred: bool
     ) -> Fit:
-        real = not np.iscomplexobj(self.before)
-        # The rows are projected once on the modes' span, which is real for real data.
-        twins = np.where(values.imag[:, None] < 0, modes.imag, modes.real) if real else modes
-        span = np.linalg.qr(twins.T)[0]
-        small, height = modes @ span.conj(), max(_BLOCK // max(len(values), 1), 1)
-        peaks, anchors = np.zeros((2, len(self.rows), len(values)), complex)
-        misfit, energies = 0.0, np.zeros(len(values))
+        overlaps, height = modes.conj() @ modes.T, max(_BLOCK // max(*modes.shape, 1), 2048)
+        peaks = np.zeros((len(self.rows), len(values)), complex)
+        anchors, misfit, energies = np.zeros(peaks.shape, int), 0.0, np.zeros(len(values))
         for k, (rows, times) in enumerate(zip(self.rows, self.times)):
             if not len(rows):
                 continue
             rows = rows - mean if centred else rows
-            inside = (span.conj().T @ rows.T).T
-            anchors[k] = np.where(np.abs(values) > 1, times[-1], times[0])
+            inside = mixed_product(rows, modes.conj().T)
+            anchors[k] = times[0] if first else np.where(np.abs(values) > 1, times[-1], times[0])
             spans = [slice(start, start + height) for start in range(0, len(rows), height)]
-            gram, right = np.zeros((len(values), len(values)), complex), 0j
+            gram, right = 0 * overlaps, 0 * values
             for part in spans:
                 powers = courses(values, times[part], anchors[k])
                 gram += powers.conj().T @ powers
-                right += np.sum(powers.conj() * (inside[part] @ small.conj().T), axis=0)
-            if first:
-                peaks[k] = np.linalg.lstsq(small.T, inside[0])[0]
-                anchors[k] = times[0]
-            else:
-                peaks[k] = np.linalg.lstsq(gram * (small.conj() @ small.T), right, 1e-14)[0]
-            energies += gram.diagonal().real * np.abs(peaks[k]) ** 2
-            whole = _squares(rows) if centred or len(self.rows) > 1 else self.total
-            outside = whole - _squares(inside)
-            if outside < 1e-10 * whole and whole > 100 * self.variation:
-                outside = _squares(rows - inside @ span.T)
-            misfit += max(outside, 0.0)
-            with np.errstate(over="ignore", invalid="ignore"):
+                right += np.vecdot(powers, inside[part], axis=0)
+            gram *= overlaps
+            system, target = (overlaps, inside[0]) if first else (gram, right)
+            peaks[k] = np.linalg.solve(system + np.diag(1e-15 * system.diagonal()), target)
+            sizes = gram.diagonal().real * np.abs(peaks[k]) ** 2
+            energies += sizes
+            if sizes.sum() < 1e6 * self.variation:
+                whole = _squares(rows) if centred or len(self.rows) > 1 else self.total
+                misfit += whole + np.vdot(peaks[k], gram @ peaks[k] - 2 * right).real
+            else:  # a baseline, or modes that cancel, would drown that difference
                 for part in spans:
                     weights = courses(values, times[part], anchors[k]) * peaks[k]
-                    misfit += _squares(inside[part] - weights @ small)
-        if real:  # twins differ by rounding, and must stay together
+                    misfit += _squares(rows[part] - weights @ modes)
+        if not np.iscomplexobj(self.before):  # twins differ by rounding, and must stay together
             twin = np.flatnonzero(values.imag < 0)
             energies[twin] = energies[twin - 1]
         order = np.argsort(-energies, kind="stable")
-        error = float(np.sqrt(np.nan_to_num(misfit / self.variation, nan=np.inf)))
-        anchors = anchors.real.astype(int)[:, order]
-        return Fit(values[order], modes[order], mean, peaks[:, order], anchors, error, centred)
+        error = sqrt(max(misfit, 0.0) / self.variation) if misfit == misfit else inf
+        return Fit(
+            values[order], modes[order], mean, peaks[:, order], anchors[:, order], error, centred
+        )
 
 
 def _fixed_point(values: Array, modes: Array, start: Array, end: Array) -> Array:

@@ -7,9 +7,9 @@ import numpy as np
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.parameters import OptionalPositive, OptionalPositiveInt, PositiveInt, one_of
-from seqfactor.methods.dynamics.base import Projection, as_tables, warn_if_short
+from seqfactor.methods.dynamics.base import Projection, as_tables, check_range, warn_if_short
 from seqfactor.numerics.eigen import generalised_eigh, whitening
-from seqfactor.numerics.moments import Moments, projected
+from seqfactor.numerics.moments import Moments, lagged_moments, projected
 from seqfactor.numerics.products import Array, all_finite
 
 
@@ -70,13 +70,15 @@ class TICA(Projection):
     dt: OptionalPositive = None
 
     def _pairs(self, tables: list[Array]) -> Moments:
-        # A pair needs its two rows, and not those between them.
         lag, what = self.lag, f"lag={self.lag}"
         self._require(tables, lag + 1, what)
-        if lag == 1 or all(map(all_finite, tables)):
-            return self._moments(self._pieces(tables, lag, what), 1, lag)
-        strands = [table[start::lag] for table in tables for start in range(min(lag, len(table)))]
-        return self._moments(self._pieces(strands, 1, what), 1)
+        self._room(2 * self.n_features_in_)
+        if all(map(all_finite, tables)):
+            check_range(max(tables, key=len))
+        else:  # a pair needs its two rows, and not those between them
+            strands = [x[start::lag] for x in tables for start in range(min(lag, len(x)))]
+            tables, lag = self._pieces(strands, 1, what), 1
+        return lagged_moments(tables, 1, lag, symmetric=self.n_features_in_ > 48)
 
     def _fit(self, sequences: list[Array]) -> None:
         moments = self._pairs(as_tables(sequences))
