@@ -15,14 +15,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 import densities
+import dynamic_baselines
+import dynamics
 import family
 import footprint
 import forecasts
 import hankel
 import interactions
+import markov
 import mixtures
 import motifs
 import ordination
+import outlooks
 import public
 import ranks
 import rhythms
@@ -45,8 +49,14 @@ SECTIONS |= {"coverage": hankel.forecast_intervals, "sst": hankel.against_change
 SECTIONS |= {"folds": hankel.tensors, "arima": forecasts.block_arima, "shapes": hankel.shapes}
 SECTIONS |= {"kmeans": motifs.against_kmeans, "motifs": motifs.recovery}
 SECTIONS |= {"skbio": ordination.against_skbio, "contingency": ordination.large}
+SECTIONS |= {"var": dynamics.against_statsmodels, "tica": dynamics.against_deeptime}
+SECTIONS |= {"dmd": dynamics.against_pydmd, "averages": dynamics.against_pandas}
+SECTIONS |= {"plain": dynamic_baselines.report}
+SECTIONS |= {"hmmlearn": markov.against_hmmlearn, "solvers": markov.solvers}
+SECTIONS |= {"simulated": outlooks.coverage, "durations": outlooks.sizes}
 if public.FOLDER.is_dir():
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
+    SECTIONS["outlooks"] = partial(outlooks.public, public.FOLDER)
     SECTIONS["densities"] = partial(densities.report, public.FOLDER)
 
 
@@ -54,6 +64,7 @@ def machine():
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     packages = ("numpy", "numba", "scikit-learn", "tensorly", "pyttb", "ipfn", "stepmix")
     packages += ("scipy", "ssalib", "changepoynt", "scikit-bio", "stumpy")
+    packages += ("statsmodels", "deeptime", "pydmd", "hmmlearn", "pandas")
     yield (
         f"{os.cpu_count()} {platform.machine()} cores; {blas['internal_api']} with "
         f"{blas.get('architecture')} kernels; Python {platform.python_version()}; "

@@ -43,7 +43,9 @@ monitors = {
     "DiPCA": (FunctionTransformer(), dipca),
 }
 rates, figure = {}, Figure(figsize=(11, 5.5), layout="constrained")
-for (name, (lags, model)), axes in zip(monitors.items(), figure.subplots(3, 3, sharex=True)):
+for (name, (lags, model)), axes in zip(
+    monitors.items(), figure.subplots(3, 3, sharex=True, sharey=True)
+):
     model.fit(lags.fit_transform(normal))
     found = {fault: model.monitor(lags.transform(run)) for fault, run in runs.items()}
     rates[name] = {"false alarms": found[0]["alarm"].mean()}
@@ -53,7 +55,7 @@ for (name, (lags, model)), axes in zip(monitors.items(), figure.subplots(3, 3, s
         ax.semilogy(shares, lw=0.6, label=list(shares))
         ax.axhline(1, color="black", lw=0.8)
         ax.set_title(f"{name}: {f'fault {fault}' if fault else 'normal run'}", loc="left")
-    axes[0].set_ylabel("statistic / alarm limit")
+    axes[0].set(ylabel="statistic / alarm limit", ylim=(0.05, 100))
     axes[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 figure.supxlabel("row (3 minutes each)", size="medium")
 figure.savefig("process_monitoring.png")

@@ -29,12 +29,15 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
 
 def _draw_column(ax: Axes, table: pd.DataFrame, k: int, title: str) -> None:
     draw = draw_curve if len(table) > 30 and is_curve(table) else draw_bars
-    draw(ax, table.index, table.iloc[:, k].to_numpy())
+    labels = table.index
+    if labels.names[0] == "lag":
+        labels = pd.Index([f"{name}, lag {lag}" for lag, name in labels])
+    draw(ax, labels, table.iloc[:, k].to_numpy())
     ax.set_title(title)
 
 
-def _draw_matrix(ax: Axes, matrix: Array, names: Any, title: str, limit: float) -> None:
-    image = ax.imshow(matrix, cmap="RdBu", vmin=-limit, vmax=limit)
+def _draw_matrix(ax: Axes, matrix: Array, names: Any, title: str, low: float, high: float) -> None:
+    image = ax.imshow(matrix, cmap="RdBu" if low else "Blues", vmin=low, vmax=high)
     if len(names) <= 15:
         ax.set_xticks(range(len(names)), list(map(short, names)), rotation=90)
         ax.set_yticks(range(len(names)), list(map(short, names)))
@@ -54,6 +57,7 @@ def _modes(model: Any, count: int) -> Figure:
     for ax, k in zip(axes, shown):
         period, growth = spectrum.iloc[k][["period", "growth_rate"]]
         words = f"period {period:.3g} {model.unit_}, " * bool(np.isfinite(period))
+        growth = round(growth * model.step_, 9) / model.step_ + 0.0
         _draw_column(ax, table, k, f"Mode {k + 1}: {words}growth {growth:.2g}")
     return figure
 
@@ -65,7 +69,9 @@ def plot_dynamics(model: Any, count: int) -> Figure:
             return _modes(model, count)
         if hasattr(model, "transmat_"):
             figure, (ax,) = _panels(1)
-            _draw_matrix(ax, model.transmat_, range(len(model.transmat_)), "From row to column", 1)
+            _draw_matrix(
+                ax, model.transmat_, range(len(model.transmat_)), "From row to column", 0, 1
+            )
         elif hasattr(model, "factor_tables"):
             table = model.factor_tables()["patterns"].iloc[:, :count]
             figure, axes = _panels(table.shape[1])
@@ -83,5 +89,5 @@ def plot_dynamics(model: Any, count: int) -> Figure:
             figure, axes = _panels(len(effects))
             for lag, (ax, matrix) in enumerate(zip(axes, effects), 1):
                 title, limit = f"Lag {lag}: column on row", np.abs(effects).max() or 1.0
-                _draw_matrix(ax, matrix, model.timelines_[0].channels(), title, limit)
+                _draw_matrix(ax, matrix, model.timelines_[0].channels(), title, -limit, limit)
     return figure
