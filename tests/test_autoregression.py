@@ -160,6 +160,16 @@ def test_the_ridge_spares_the_intercept_and_allows_few_rows(X):
         sf.VAR(2).fit(X[:8])
 
 
+def test_a_small_ridge_drops_no_series_and_a_wide_fit_knows_its_error(X, rng):
+    units = np.array([1e9, 1, 1e-2])
+    assert_allclose(
+        sf.VAR(2, ridge=1e-12).fit(X * units).forecast(3) / units, sf.VAR(2).fit(X).forecast(3)
+    )
+    wide = rng.normal(size=(61, 300))
+    lower, upper = sf.VAR(ridge=1.0).fit(wide[:-1]).forecast_interval(1)
+    assert 0.84 < np.mean((lower < wide[-1]) & (wide[-1] < upper)) < 0.96
+
+
 def test_smooth_data_keep_their_digits(rng):
     X = lfilter([1], np.poly([0.99] * 4), rng.normal(size=(3000, 2)), axis=0)
     Y, Z = (part - part.mean(axis=0) for part in regression([X], 4))

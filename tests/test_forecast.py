@@ -208,6 +208,60 @@ def test_several_sequences(rng):
     assert [part.shape for part in result.lower] == [(5, 2)] * 3
 
 
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("levels", [(10, 11), (10, 50), (0, 50), (50, 10)])
+def test_a_level_shift_is_followed_and_bounds_keep_the_datas_scale(levels, noise, rng):
+    jump = abs(levels[1] - levels[0])
+    result = sf.forecast(np.repeat(levels, [95, 25]) + noise * jump * rng.normal(size=120), 12)
+    assert_allclose(result.mean, levels[1], atol=0.15 * jump)
+    assert (result.upper - result.lower < 5 * jump).all()
+
+
+def test_rare_counts_and_dead_series(rng):
+    rare = sf.forecast(rng.poisson(0.03, (120, 30)), 12, random_state=0)
+    assert rare.lower.min() == 0
+    assert rare.upper.max() < 3
+    live, dead = (
+        rng.normal(100, 1, (120, 10)),
+        rng.poisson(5, (120, 3)) * (np.arange(120) < 20)[:, None],
+    )
+    result = sf.forecast(np.c_[live, dead], 12, random_state=0)
+    assert rmse(result.mean[:, :10], 100) < 0.3
+    assert result.mean[:, 10:].max() < 0.1
+
+
+@pytest.mark.parametrize("gap", [slice(-30, None), slice(100), slice(120, 185)])
+def test_a_series_with_a_long_gap_keeps_its_season(gap, rng):
+    truth = 100 + 10 * wave(212, 12)[:, 0]
+    X = np.c_[truth[:200], np.zeros(200)] + rng.normal(size=(200, 2))
+    X[gap, 0] = np.nan
+    result = sf.forecast(X, 12, random_state=0)
+    assert rmse(result.mean[:, 0], truth[200:]) < 1
+    assert 2.5 < np.mean(result.upper - result.lower, axis=0)[0] < 6
+
+
+@pytest.mark.parametrize("days", [5, 7])
+def test_closed_hours_are_passed_over(days, rng):
+    hours = pd.date_range("2021-01-01", periods=24 * 50, freq="h")
+    hours = hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.dayofweek < days)]
+    truth = pd.Series(10.0 * hours.hour, hours)
+    result = sf.forecast(truth[:-19] + rng.normal(size=len(truth) - 19), 19, random_state=0)
+    assert result.mean.index.equals(hours[-19:])
+    assert_allclose(result.mean, truth[-19:], atol=1.5)
+    ahead = sf.VAR().fit(truth[:-16] + rng.normal(size=len(truth) - 16)).forecast(2)
+    assert list(ahead.index.hour) == [17, 18]  # a model's steps are those of the whole grid
+
+
+def test_future_labels_keep_their_step(rng):
+    halves = pd.date_range("2020-01-01", periods=34, freq="SMS")
+    years = pd.Index(np.round(2000 + np.arange(124) / 12, 2))
+    x = rng.normal(size=100)
+    assert sf.VAR().fit(pd.Series(x[:30], halves[:30])).forecast(4).index.equals(halves[30:])
+    assert_allclose(
+        sf.VAR().fit(pd.Series(x, years[:100])).forecast(24).index, years[100:], atol=0.01
+    )
+
+
 def test_bad_requests_are_named():
     x = np.arange(20.0)
     for arguments, settings, message in [
@@ -215,9 +269,16 @@ def test_bad_requests_are_named():
         ((x[:2], 3), {}, "3 rows or more"),
         ((x, 3), {"level": 90}, "level=90"),
         ((x, 3), {"periods": "yearly"}, "periods='yearly'"),
-        ((x, 3), {"periods": [40]}, "from 2 to 19"),
+        ((x, 3), {"periods": [40]}, "from 2 to 10"),
         ((x, 3, "time"), {}, "not an axis"),
         ((x, 10**12), {}, "memory"),
+        ((pd.Series(x, pd.date_range("1970", periods=20, freq="YS", unit="ns")), 400), {}, "date"),
+        (
+            (pd.Series(x, pd.date_range("1970", periods=20).where(x != 3)), 3),
+            {},
+            "Row 3 .* no date",
+        ),
+        (([x, x * np.nan], 3), {}, "Sequence 1: Every value is missing"),
         ((pd.Series(x, x**3), 3), {}, "unevenly"),
     ]:
         with pytest.raises(sf.InputError, match=message):

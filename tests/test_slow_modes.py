@@ -192,6 +192,15 @@ def test_dmd_keeps_small_directions_that_move(rng):
     assert_allclose(np.angle(rising(sf.DMD().fit(X))), angles[1], atol=1e-9)
 
 
+@pytest.mark.parametrize("center", [True, "auto"])
+def test_dmd_continues_a_trend(center):
+    x = np.arange(112.0) + 5 * np.sin(np.pi * np.arange(112) / 6)
+    model = sf.DMD(n_lags=5, center=center).fit(x[:100])
+    assert_allclose(model.forecast(12), x[100:], atol=1e-3)
+    assert -1e-6 < model.score(x) <= 0
+    assert model.score(x + (-1) ** np.arange(112)) < -1
+
+
 def test_long_growth_does_not_overflow():
     X = np.c_[1.02 ** (np.arange(3000.0) - 2999), 0.5 ** np.arange(3000.0)]
     assert_allclose(sf.DMD().fit(X).reconstruct(), X, atol=1e-9)

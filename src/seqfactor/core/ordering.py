@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqfactor.core.errors import warn
+from seqfactor.core.errors import InputError, warn
 from seqfactor.core.labels import Labels
 from seqfactor.numerics.products import Array
 
@@ -124,8 +124,15 @@ def are_working_days(dates: pd.DatetimeIndex) -> bool:
 
 def following(index: pd.Index | None, horizon: int) -> pd.Index | None:
     """The labels of the next steps after an even axis's last; else their count from 1."""
-    if index is None:
-        return None
+    try:
+        return None if index is None else _following(index, horizon)
+    except (pd.errors.OutOfBoundsDatetime, OverflowError):
+        raise InputError(
+            f"horizon={horizon} runs past the last date that these labels can hold. Ask for fewer."
+        ) from None
+
+
+def _following(index: pd.Index, horizon: int) -> pd.Index:
     steps, name = np.arange(1, horizon + 1), index.name
     if isinstance(index, pd.PeriodIndex):
         return pd.period_range(index.max() + 1, periods=horizon, name=name)
@@ -143,13 +150,22 @@ def following(index: pd.Index | None, horizon: int) -> pd.Index | None:
             return pd.DatetimeIndex(
                 [dates[-1] + move(int(k * months.min())) for k in steps], name=name
             )
-        for recent in (dates, dates[-3:]):
-            if len(recent) > 2 and (frequency := pd.infer_freq(recent)):
-                return pd.date_range(dates[-1], periods=horizon + 1, freq=frequency, name=name)[1:]
+        rules = [dates.freq] + [pd.infer_freq(d) for d in (dates, dates[-3:]) if len(d) > 2]
+        for rule in filter(None, rules):
+            found = pd.date_range(dates[-1], periods=horizon + 1, freq=rule, name=name)
+            # A rule must keep the step: business hours skip the night, and models do not.
+            moves = np.diff(found.values) / np.median(
+                np.diff((dates if len(dates) > 1 else found).values)
+            )
+            if moves.max() < 1.5 and found[0] == dates[-1]:
+                return found[1:]
         index = dates
     if index.dtype.kind in "iufmM" and len(index) > 1 and not index.hasnans:
         index = index.sort_values()
-        step = (index[1:] - index[:-1]).sort_values()[(len(index) - 2) // 2]
+        moves = (index[1:] - index[:-1]).sort_values()
+        step = moves[(len(index) - 2) // 2]
+        if index.dtype.kind == "f" and step > 0:  # labels may be rounded
+            step = np.mean(moves[abs(moves - step) < 0.5 * step])
         return pd.Index([index[-1] + k * step for k in steps], name=name)
     return pd.Index([f"+{k}" for k in steps], name=name)
 

@@ -137,6 +137,11 @@ def timeline(values: Array, labels: Labels, order: Any, series: bool = False) ->
         return plain
     if isinstance(index, pd.RangeIndex) and index.name is None:
         return plain
+    if index.dtype.kind in "mM" and index.hasnans:
+        raise InputError(
+            f"Row {int(index.isna().argmax()):,} along {labels.names[axis]!r} has no date, so its "
+            f"place is unknown. Drop it. {_AS_GIVEN}"
+        )
     found = arrangement(lambda: unfold(values, axis), labels, axis)
     if only_names(found.unit):
         return plain
@@ -178,27 +183,15 @@ class SequenceReader(_Fitted):
     takes_complex: ClassVar[bool] = False
 
     def _convert(self, X: Any, known: Timeline | None) -> tuple[list[Array], list[Timeline], str]:
-        sequences, lines, single = [], [], True
-        for given in X if are_several(X) else [X]:
-            values, labels = numeric(given, allow_complex=self.takes_complex)
-            single &= values.dtype in (np.float32, np.complex64)
-            if known is not None:
-                values, labels = self._like(values, labels, known)
-            values = values.astype(np.result_type(values.dtype, np.float64), copy=False)
-            if not all_finite(values):
-                check_finite(values, labels)
-                if not self.takes_gaps:
-                    refuse_gaps(values, labels, type(self).__name__)
-            series = isinstance(given, pd.Series)
-            line = timeline(
-                values, labels, self.order and known.axis if known else self.order, series
-            )
-            if not self.takes_gaps and line.length > labels.shape[line.axis]:
-                raise InputError(
-                    f"{type(self).__name__} cannot take gaps, and the labels along "
-                    f"{labels.names[line.axis]!r} skip {line.length - labels.shape[line.axis]:,} "
-                    f"steps. Add those rows and fill them with seqfactor.impute. {_AS_GIVEN}"
-                )
+        sequences, lines, single, several = [], [], True, are_several(X)
+        for number, given in enumerate(X if several else [X]):
+            try:
+                values, line, narrow = self._one_sequence(given, known)
+            except InputError as error:
+                if several:
+                    error.args = (f"Sequence {number}: {error}",)
+                raise
+            single &= narrow
             known = known or line
             sequences.append(line.spread(values))
             lines.append(line)
@@ -213,6 +206,27 @@ class SequenceReader(_Fitted):
             lines,
             "float32" if single else "float64",
         )
+
+    def _one_sequence(self, given: Any, known: Timeline | None) -> tuple[Array, Timeline, bool]:
+        """The values, where they lie, and whether they came in single precision."""
+        values, labels = numeric(given, allow_complex=self.takes_complex)
+        single = values.dtype in (np.float32, np.complex64)
+        if known is not None:
+            values, labels = self._like(values, labels, known)
+        values = values.astype(np.result_type(values.dtype, np.float64), copy=False)
+        if not all_finite(values):
+            check_finite(values, labels)
+            if not self.takes_gaps:
+                refuse_gaps(values, labels, type(self).__name__)
+        order = self.order and known.axis if known else self.order
+        line = timeline(values, labels, order, isinstance(given, pd.Series))
+        if not self.takes_gaps and line.length > labels.shape[line.axis]:
+            raise InputError(
+                f"{type(self).__name__} cannot take gaps, and the labels along "
+                f"{labels.names[line.axis]!r} skip {line.length - labels.shape[line.axis]:,} "
+                f"steps. Add those rows and fill them with seqfactor.impute. {_AS_GIVEN}"
+            )
+        return values, line, single
 
     def _like(self, values: Array, labels: Labels, known: Timeline) -> tuple[Array, Labels]:
         """Further data, with their series in the order of the known ones."""

@@ -98,6 +98,7 @@ def find_periods(table: Array, hints: Sequence[float] = ()) -> list[float]:
 
     def cost(period: float) -> float:
         known = 0 if period in hints else 3 if period in _USUAL else np.log(count) + 2
+        known *= 1 + (rows.shape[1] - 1) / 12  # chance adds up over the series
         return 2 + known + 2 * (period % 1 > 0 and known > 0) + 12 * period / count * (known > 0)
 
     while len(periods) < 4:
@@ -141,14 +142,22 @@ def _merged(periods: list[float], count: int) -> list[float]:
         ks = [_harmonic(longer, period, count) for longer in periods]
         return any(k > 1 and (k < 6 or period < 7 or period % 1 > 0) for k in ks)
 
-    return sorted(period for period in periods if not minor(period))
+    # A season that changes shows again, at nearly the same period.
+    again = [
+        any(_harmonic(p, period, count, 2) == 1 for p in periods[:k])
+        for k, period in enumerate(periods)
+    ]
+    return sorted(
+        period for period, twice in zip(periods, again) if not twice and not minor(period)
+    )
 
 
-def season_of(table: Array, period: float, horizon: int) -> Array:
+def season_of(table: Array, period: float, horizon: int, gaps: Array | None = None) -> Array:
     """The season in the rows and in ``horizon`` more; zero if they hold no whole cycle.
 
     It is fitted to the steps, so a trend does no harm. Recent cycles count for more, as far as
     that would have predicted each cycle better, and a harmonic shrinks as it nears its own error.
+    A cycle counts by the share of its rows that are not filled ``gaps``.
     """
     length, size = int(np.ceil(period)), table.shape[1]
     cycles = min((len(table) - 1) // length, 400)
@@ -167,22 +176,30 @@ def season_of(table: Array, period: float, horizon: int) -> Array:
             terms.swapaxes(1, 2) @ steps,
         )
 
-    sums, totals, misses = (
+    seen = np.ones((cycles, size))
+    if gaps is not None:
+        seen -= gaps[start + 1 :].reshape(steps.shape).mean(axis=1)
+    seen = seen**2 + 1e-9
+
+    sums, (totals, misses) = (
         np.zeros((len(_DECAYS), *each.shape[1:])),
-        np.zeros(len(_DECAYS)),
-        np.zeros((len(_DECAYS), size)),
+        np.zeros((2, len(_DECAYS), size)),
     )
-    for k, found in enumerate(each):
-        if k > 1:
-            misses += np.square(sums / totals[:, None, None] - found).sum(axis=1)
-        sums, totals = sums * _DECAYS[:, None, None] + found, totals * _DECAYS + 1
+    for found, share, before in zip(each, seen, seen.cumsum(axis=0) - seen):
+        if (ready := before > 1.5).any():
+            misses += ready * share * np.square(sums / totals[:, None] - found).sum(axis=1)
+        decays = _DECAYS[:, None] ** share
+        sums, totals = sums * decays[:, None] + share * found, totals * decays + share
     losses = np.log(misses + 1e-30)
     choice = np.argmin(losses + losses.mean(axis=1, keepdims=True), axis=0)
-    weights = _DECAYS[choice] ** np.arange(cycles)[::-1, None]
+    weights = seen * _DECAYS[choice] ** (seen.sum(axis=0) - seen.cumsum(axis=0))
     weights /= weights.sum(axis=0)
     mean = np.einsum("cj,ckj->kj", weights, each)
+    power = mean[::2] ** 2 + mean[1::2] ** 2
     if cycles > 1:
-        noise = np.square(np.diff(each, axis=0)).mean(axis=0) / 2 * np.square(weights).sum(axis=0)
-        noise, power = (v[::2] + v[1::2] for v in (noise, mean**2))
-        mean *= (1 - noise / (power + 1e-30)).clip(0).repeat(2, axis=0)
-    return waves @ mean
+        pairs = seen[1:] * seen[:-1]
+        noise = np.einsum("cj,ckj->kj", pairs / pairs.sum(axis=0), np.diff(each, axis=0) ** 2)
+        noise = (noise[::2] + noise[1::2]) / 2 * np.square(weights).sum(axis=0)
+    else:  # with nothing to compare the cycle to, most of its harmonics are taken for noise
+        noise = np.median(power, axis=0) * (len(power) > 3)
+    return waves @ (mean * (1 - noise / (power + 1e-30)).clip(0).repeat(2, axis=0))

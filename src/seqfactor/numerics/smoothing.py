@@ -46,14 +46,16 @@ def _moving_mean(table: Array, window: int, ahead: int, least: int, means: Array
 @compiled
 def exponential_mean(table: Array, alpha: float, adjust: bool, memory: Array, means: Array) -> None:
     """Carry the ``memory``, each column's level and the weight behind it, on through the rows."""
-    new = 1.0 if adjust else alpha
+    new, behind, share = 1.0 if adjust else alpha, 0.0, 1.0
     for top in range(0, len(table), _CHUNK):
         for j in range(table.shape[1]):
             level, weight = memory[0, j], memory[1, j]
             for t in range(top, min(top + _CHUNK, len(table))):
                 value, weight = table[np.uint64(t), j], weight * (1 - alpha)
                 if value == value:
-                    level = level + (value - level) * (new / (weight + new)) if weight else value
+                    if weight != behind:  # it soon settles, which spares the division
+                        behind, share = weight, new / (weight + new)
+                    level = level + (value - level) * share if weight else value
                     weight = weight + new if adjust else 1.0
                 means[np.uint64(t), j] = level
             memory[0, j], memory[1, j] = level, weight

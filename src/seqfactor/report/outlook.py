@@ -29,6 +29,7 @@ class Forecast:
     findings: list[str]
     _past: Array
     _line: Timeline
+    _future: pd.Index | None
 
     def plot(self, n_series: int = 6) -> Any:
         """A figure of the first sequence's first series: their latest rows, and what follows."""

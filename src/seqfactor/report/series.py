@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from seqfactor.core.ordering import as_dates, following
+from seqfactor.core.ordering import as_dates
 from seqfactor.methods.hankel.spectrum import Spectrum
 from seqfactor.numerics.products import unfold
 from seqfactor.report.outlook import Forecast
@@ -73,8 +74,7 @@ def plot_forecast(result: Forecast, count: int) -> Figure:
     shown = int(max(4 * len(mean), 3 * max(result.periods, default=0), 40))
     rows = line.sources[-shown:]
     past, labels = result._past[-shown:][rows >= 0], line.labels.index(line.axis)[rows[rows >= 0]]
-    future = following(line.labels.index(line.axis), len(mean))
-    assert future is not None
+    future = pd.RangeIndex(len(mean)) + line.length if result._future is None else result._future
     before, after = (
         index if (dates := as_dates(index)) is None else dates for index in (labels, future)
     )

@@ -33,6 +33,8 @@ from seqfactor.numerics.eigen import solve_gram, whitener, whitening
 from seqfactor.numerics.moments import stacked
 from seqfactor.numerics.products import Array, row_squares
 
+_GAUSSIAN = 0.6057055  # the mean slope of tanh at a standard normal value
+
 
 @estimator
 class ARICA(Scores, Recursion):
@@ -75,6 +77,7 @@ class ARICA(Scores, Recursion):
     intercept_, noise_covariance_, spectral_radius_
         As for `VAR`.
     solver_, n_iter_, converged_, history_
+        The history is the joint objective, or minus the sources' distance from Gaussian ones.
 
     References
     ----------
@@ -174,12 +177,21 @@ class ARICA(Scores, Recursion):
                 "those that are times or delayed copies, or lower n_components."
             )
         start = generator(self.random_state).normal(size=white.shape)
-        ica = FastICA(whiten=False, w_init=start, max_iter=self.max_iter, tol=self.tol / 100)
+        history: list[float] = []
+
+        def contrast(sources: Array) -> tuple[Array, Array]:
+            """FastICA's default, which also notes how near to Gaussian the sources are."""
+            bent = np.tanh(sources, out=sources)
+            slopes = 1 - row_squares(bent) / bent.shape[1]
+            history.append(-float(row_squares(slopes - _GAUSSIAN)))
+            return bent, slopes
+
+        limits: Any = {"max_iter": self.max_iter, "tol": self.tol / 100}
+        ica = FastICA(whiten=False, fun=contrast, w_init=start, **limits)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             turn = ica.fit(errors @ white).components_
-        # FastICA keeps no objective along its way.
-        return Run([turn @ white.T], [np.nan] * ica.n_iter_, ica.n_iter_ < self.max_iter)
+        return Run([turn @ white.T], history, ica.n_iter_ < self.max_iter)
 
     def _joint(self, rows: Array, filters: Array) -> Run:
         """Each source's filter of ``[present, past, 1]`` in turn minimises a quadratic bound."""

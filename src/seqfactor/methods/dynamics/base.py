@@ -36,6 +36,15 @@ def refuse_zeros(squares: float) -> None:
         raise InputError("Every observed value is zero, so there is nothing to fit.")
 
 
+def mean_of_rows(values: Array, n_lags: int) -> float:
+    """That over the rows which have the past that a prediction needs."""
+    if np.isnan(values).all():
+        raise InputError(
+            f"No row of X has {counted(n_lags, 'complete row')} before it to score by."
+        )
+    return float(np.nanmean(values))
+
+
 def _in_precision(values: Array, dtype: str) -> Array:
     return values.astype(
         np.result_type(dtype, 1j) if np.iscomplexobj(values) else dtype, copy=False

@@ -20,7 +20,7 @@ from seqfactor.core.parameters import (
     one_of,
     or_auto,
 )
-from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, refuse_zeros
+from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, mean_of_rows, refuse_zeros
 from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses
 from seqfactor.numerics.moments import complete_rows, stacked
 from seqfactor.numerics.products import Array, all_finite, mixed_product
@@ -225,6 +225,12 @@ class DMD(Scores, Dynamic):
         with np.errstate(over="ignore", invalid="ignore"):
             weights = (courses(self.eigenvalues_, steps, -n) * (row @ reading) for row, n in states)
             return self._ahead(map(self._rows, weights), lines, several)
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Minus the mean squared error per row of a prediction one step ahead."""
+        tables = self._new_tables(X)[0]
+        misses = [x[1:] - self._rows(self._scores(x)[:-1] * self.eigenvalues_) for x in tables]
+        return -mean_of_rows(np.square(np.abs(np.vstack(misses))).sum(axis=1), self.n_lags + 1)
 
     def spectrum(self) -> pd.DataFrame:
         """A row for each mode: its frequency, period and growth rate in ``unit_``, and its size."""

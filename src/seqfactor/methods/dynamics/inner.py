@@ -8,9 +8,8 @@ import numpy as np
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import State
-from seqfactor.core.errors import InputError
 from seqfactor.core.parameters import Count, Flag, PositiveInt
-from seqfactor.methods.dynamics.base import as_tables, warn_if_short
+from seqfactor.methods.dynamics.base import as_tables, mean_of_rows, warn_if_short
 from seqfactor.methods.dynamics.deflation import Deflation, Step, rank_one_step
 from seqfactor.methods.dynamics.monitor import Standard, Statistic, statistics_of
 from seqfactor.numerics.autoregression import by_lag, filtered, latest_state, residual_products, run
@@ -131,10 +130,7 @@ class Inner(Deflation):
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean squared error of `predict`, per row and in the units of ``scale_``."""
         misses = [(x - self._predicted(x)) / self.scale_ for x in self._new_tables(X)[0]]
-        squares = np.square(np.vstack(misses)).sum(axis=1)
-        if np.isnan(squares).all():
-            raise InputError(f"No row of X has {self.n_lags} complete rows before it to score by.")
-        return -float(np.nanmean(squares))
+        return -mean_of_rows(np.square(np.vstack(misses)).sum(axis=1), self.n_lags)
 
     def _state(self, table: Array) -> Array:
         zeros, noise = np.zeros(self.n_components_), square_root(self.noise_)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from seqfactor.core.errors import InputError, warn
+from seqfactor.core.errors import warn
 from seqfactor.core.parameters import PROBABILITY
-from seqfactor.methods.dynamics.base import Dynamic
+from seqfactor.methods.dynamics.base import Dynamic, mean_of_rows
 from seqfactor.numerics.autoregression import (
     filtered,
     is_stable,
@@ -62,12 +62,10 @@ class Recursion(Dynamic):
         """The mean Gaussian log-likelihood of the rows that `predict` reaches."""
         misses = np.vstack([table - self._predicted(table) for table in self._new_tables(X)[0]])
         white = whitening(self.noise_covariance_)
-        squares = row_squares(misses @ white)
-        if np.isnan(squares).all():
-            raise InputError(f"No row of X has {self.n_lags_} complete rows before it to score by.")
+        squares = mean_of_rows(row_squares(misses @ white), self.n_lags_)
         root = self.noise_covariance_ @ white
         volume = np.log(np.abs(triangle(root).diagonal())).sum()
-        return float(-(np.nanmean(squares) + white.shape[1] * np.log(2 * np.pi)) / 2 - volume)
+        return float(-(squares + white.shape[1] * np.log(2 * np.pi)) / 2 - volume)
 
     def _paths(self, horizon: int, states: list[tuple[Array, Array]]) -> Array:
         coefficients, intercept, *_ = self._system()

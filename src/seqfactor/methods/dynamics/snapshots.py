@@ -124,6 +124,8 @@ class Snapshots:
         modes = modes / np.sqrt(np.vecdot(modes, modes).real)[:, None]
         mean = np.zeros_like(self.before[0])
         if centred:
+            # A steady drift has no fixed point, and is the limit of a very slow approach to one.
+            values[np.abs(values - 1) < 1e-9] = 1 - 1e-9
             mean = _fixed_point(values, modes, *self._centred[2:])
         return self._with_amplitudes(values, modes, mean, first, centred)
 
@@ -170,5 +172,5 @@ class Snapshots:
 def _fixed_point(values: Array, modes: Array, start: Array, end: Array) -> Array:
     """The point that the map from the mean ``start`` to the mean ``end`` leaves where it is."""
     move = np.linalg.lstsq(modes.T, end - start)[0]
-    point = start + (move / np.where(np.abs(1 - values) > 1e-9, 1 - values, np.inf)) @ modes
+    point = start + (move / (1 - values)) @ modes
     return point if np.iscomplexobj(start) else point.real

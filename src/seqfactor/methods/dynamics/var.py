@@ -59,7 +59,8 @@ class VAR(Recursion):
     coefficients_ : array of shape (n_lags, n_features, n_features)
         ``[l - 1, i, j]`` is the effect of series j on series i, l steps later.
     intercept_, noise_covariance_
-        c, and the unbiased covariance of e.
+        c, and the unbiased covariance of e. With a ridge it is that of the errors on new rows, by
+        generalised cross-validation.
     n_lags_ : int
     aic_, bic_ : float
         The log determinant of the residuals' covariance, plus the penalty per row.
@@ -104,10 +105,9 @@ class VAR(Recursion):
         gram = flat(moments.about(centre))
         cross, rank = gram[size:, :size], size
         if self.ridge:
-            values, vectors = np.linalg.eigh(gram[size:, size:])
-            live = values > 1e-14 * values.max(initial=0.0)
-            shrunk = live / (values.clip(0) + self.ridge / count)
-            found, used = vectors * shrunk @ (vectors.T @ cross), float(values @ shrunk)
+            past, grain = gram[size:, size:], np.tile(self._grain(moments), n_lags)
+            white = whitening(past + self.ridge / count * np.eye(len(past)), grain, 1e-13)
+            found, used = white @ (white.T @ cross), float(np.vdot(white, past @ white))
             residual = residual_products(gram, found)
         else:
             design = self._design(pieces, moments)
@@ -131,7 +131,9 @@ class VAR(Recursion):
         with np.errstate(divide="ignore"):
             fit = np.linalg.slogdet(residual)[1] if rank == size else np.log(values).sum()
         self.aic_, self.bic_ = (float(fit + c * rank * used / count) for c in (2, np.log(count)))
-        self._store(tables, by_lag(found, size), centre, residual * count / max(count - used, 1))
+        # A ridge can fit few rows almost exactly, so its errors are those of cross-validation.
+        inflation = (count / max(count - used, 1e-6)) ** (2 if self.ridge else 1)
+        self._store(tables, by_lag(found, size), centre, residual * inflation)
 
     def _choose(self, tables: list[Array]) -> int:
         """The order with the least criterion. With a ridge or a rank, that of the plain fit."""

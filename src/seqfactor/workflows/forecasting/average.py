@@ -2,10 +2,11 @@
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import chdtri
 
 from seqfactor.numerics.eigen import square_root
 from seqfactor.numerics.products import Array
-from seqfactor.workflows.forecasting.backtest import LEAST, Backtest, Round
+from seqfactor.workflows.forecasting.backtest import LEAST, Backtest, votes
 from seqfactor.workflows.forecasting.candidates import NAIVE, SEASONAL
 
 _OLDEST = 0.3  # the weight of the first origin, against the last one's
@@ -30,14 +31,13 @@ class Average:
         )
         self.products = rows @ rows.swapaxes(2, 3) + LEAST * np.eye(len(misses))
         self.weights = self._weights(np.ones(len(usual), bool))
-        held, variances = [], []
-        for k, (end, found) in enumerate(zip(trial.ends, trial.rounds)):
+        held = []
+        for k, end in enumerate(trial.ends):
             apart = np.abs(trial.ends - end) >= trial.steps
             apart = apart if apart.sum() > 1 else trial.ends != end
             weights = self._weights(apart) if apart.any() else self.weights
             held.append(np.einsum("cshj,cj->shj", misses[:, k], weights))
-            variances.append(self._variances(found, weights))
-        self.misses, self.variances = np.array(held), np.array(variances)
+        self.misses = np.array(held)
 
     def _weights(self, used: Array) -> Array:
         """Half by each candidate's own errors, and half by how the errors cancel."""
@@ -48,49 +48,58 @@ class Average:
         # Origins whose steps overlap tell little more than one of them.
         stretches = min(len(ends), 1 + np.ptp(ends) / trial.steps) * trial.misses.shape[2]
         evidence = stretches * np.sqrt(trial.steps)
-        fits = (logs + logs.mean(axis=1, keepdims=True) * min(size, 16) ** 0.25) / 2
+        shares = votes(np.exp(logs))
+        fits = (logs + (logs @ shares)[:, None] * min(size, 16) ** 0.25) / 2
         weights = np.exp((2 + min(evidence, 150) / 4) * (fits.min(axis=0) - fits))
         weights /= weights.sum(axis=0)
 
         # Each series counts by its usual error, and partly each origin too, so no freak decides.
         usual = np.einsum("ckj,cj->kj", losses, weights)
-        counts = recency[:, None] / np.sqrt(usual * usual.mean(axis=0))
-        gram = np.tensordot(counts, products, 2) / (size * recency.sum())
+        counts = recency[:, None] * shares / np.sqrt(usual * usual.mean(axis=0))
+        gram = np.tensordot(counts, products, 2) / recency.sum()
         pull = np.sqrt(3 / (evidence * np.sqrt(size)))
-        root, prior = square_root(gram).T, weights.mean(axis=1)
+        root, prior = square_root(gram).T, weights @ shares
         terms = np.vstack([root, pull * np.eye(len(prior)), np.full(len(prior), 100.0)])
         stacked = nnls(terms, np.r_[np.zeros(len(root)), pull * prior, 100.0], maxiter=1000)[0]
-        weights = (weights + stacked[:, None] / stacked.sum()) / 2
+        own = np.tensordot(recency, products, 1)
+
+        def loss(weights: Array) -> Array:
+            return np.vecdot(weights.T, (own @ weights.T[:, :, None])[..., 0]).clip(LEAST)
+
+        # What suits most series must not spoil one that is predicted far better on its own.
+        stacked = np.tile(stacked[:, None] / stacked.sum(), size)
+        weights += (stacked - weights) * np.minimum(loss(weights) / loss(stacked), 0.5)
 
         # A narrow win over the simplest forecast may be luck, so that one keeps a share.
-        plain, mean = (
-            self.names.index(SEASONAL if SEASONAL in self.names else NAIVE),
-            weights.mean(1),
-        )
-        ratio = np.sqrt(max(mean @ gram @ mean, 0.0) / gram[plain, plain])
-        hedge = np.interp(ratio, [0.75, 0.95], [0, 0.5])
+        plain = self.names.index(SEASONAL if SEASONAL in self.names else NAIVE)
+        ratios, mean = loss(weights) / own[:, plain, plain], weights @ shares
+        ratios = np.minimum(max(mean @ gram @ mean, 0.0) / gram[plain, plain], 1.5 * ratios)
+        hedge = np.interp(np.sqrt(ratios), [0.75, 0.95], [0, 0.5])
         weights *= 1 - hedge
         weights[plain] += hedge
         return weights
 
-    def _variances(self, found: Round, weights: Array) -> Array:
+    def _variances(self) -> Array:
         """Those of the models that know theirs, by their weights."""
-        shares = weights[[self.names.index(name) for name in found.variances]] + 1e-200
-        shares /= shares.sum(axis=0)
-        return np.einsum("chj,cj->hj", list(found.variances.values()), shares) + LEAST
+        found = self.trial.final.variances
+        shares = self.weights[[self.names.index(name) for name in found]] + 1e-200
+        return np.einsum("chj,cj->hj", list(found.values()), shares / shares.sum(axis=0)) + LEAST
 
     def paths(self) -> Array:
         final = self.trial.final.forecasts
         return np.einsum("cshj,cj->shj", [final[name] for name in self.names], self.weights)
 
-    def spread(self) -> tuple[Array, Array]:
-        """The forecast's variance for each step and series, and its degrees of freedom.
+    def spread(self) -> tuple[Array, Array, Array]:
+        """The forecast's variance for each step and series; its degrees of freedom; and the share
+        of it that the typical error accounts for, which is small where a few errors make it.
 
         The models' variances are scaled by how far the backtest's errors exceeded them. A series
         with little evidence takes that from the other series, and then leaves them as they are.
         """
-        ratios = self.misses**2 / self.variances[:, None]
+        variances = self._variances()
+        ratios = self.misses**2 / variances[: self.trial.steps]
         seen = ~np.isnan(ratios)
+        middle = np.ma.median(np.ma.array(ratios, mask=~seen).reshape(-1, ratios.shape[3]), axis=0)
         ratios = np.nan_to_num(ratios)
         for _ in range(3):  # rare, wild errors say nothing of where the other values fall
             usual = ratios.sum(axis=(0, 1, 2)) / seen.sum(axis=(0, 1, 2)).clip(1)
@@ -100,18 +109,20 @@ class Average:
         kernel = np.exp(-0.5 * ((anchors[:, None] - steps) / 0.6) ** 2)
         sums, counts = kernel @ ratios.sum(axis=(0, 1)), kernel @ seen.sum(axis=(0, 1))
         # An error that has grown to k times the first step's variance lasts for about k steps.
-        reach, shape = np.rint(np.exp(anchors) - 1).astype(int), self.variances.mean(axis=0)
-        lasting = (shape[reach - 1] / shape[0]).clip(1, reach[:, None])
+        reach = np.rint(np.exp(anchors) - 1).astype(int)
+        lasting = (variances[reach - 1] / variances[0]).clip(1, reach[:, None])
         span = (np.ptp(self.trial.ends) + reach[:, None]) * self.misses.shape[1]
         free, own = np.minimum(span / lasting, counts), sums / counts.clip(1e-300)
-        logs = np.log(own.clip(1e-12))
+        logs = np.log(own.clip(0.05, 10))
         prior = np.exp(np.vecdot(free, logs) / (free.sum(axis=1) + _PRIOR))[:, None]
+        # The prior gives way where the series' own errors rule it out.
+        plenty = free.clip(1)
+        prior = np.where(free > 1, np.minimum(prior, own * plenty / chdtri(plenty, 0.999)), prior)
         excess = (free * own + _PRIOR * prior) / (free + _PRIOR)
 
-        variances = self._variances(self.trial.final, self.weights)
         wanted = np.log(np.arange(len(variances)) + 2.0)
         excess, free = (
             np.column_stack([np.interp(wanted, anchors, column) for column in table.T])
             for table in (excess, free + _PRIOR)
         )
-        return variances * excess, free
+        return variances * excess, free, (middle.filled(0.0) / 0.455 / (usual + LEAST)).clip(max=1)

@@ -17,6 +17,17 @@ LEAST = 1e-20  # of a squared error, in standard units
 _HEATS = {3: 2.0, 8: 1.25}  # after so many origins, a model this far behind is dropped
 
 
+def votes(losses: Array) -> Array:
+    """Each series' share in a verdict on all, from ``losses[candidate, series]``.
+
+    They are equal, but for a series that some candidate predicts almost exactly. The ratios of its
+    errors would outweigh those of all the others.
+    """
+    best = losses.min(axis=0) + LEAST
+    found = best / (best + 0.02 * best.mean())
+    return found / found.sum()
+
+
 class Round(NamedTuple):
     """Each candidate's forecasts from one origin, and the variances of those that know theirs."""
 
@@ -83,7 +94,9 @@ class Problem:
         found = np.full((len(ends), steps, self.tables[0].shape[1]), np.nan)
         for rows, x, end in zip(found, self.tables, ends):
             rows[: len(x[end : end + steps])] = x[end : end + steps]
-            rows[:, np.isnan(x[:end]).all(axis=0)] = np.nan
+            # A series that had barely begun says little of how it is forecast now.
+            seen = ~np.isnan(x)
+            rows[:, seen[:end].sum(axis=0) < np.minimum(seen.sum(axis=0) / 2, end / 2)] = np.nan
         return found
 
 
@@ -120,6 +133,7 @@ class Backtest:
         """Those near the best over all series, or ahead of all in a good share of them."""
         logs = np.log(np.nansum(self.misses**2, axis=(1, 2, 3)) + LEAST)
         logs[[not all(name in r.forecasts for r in self.rounds) for name in self.names]] = np.inf
-        ahead = (logs < np.log(0.8) + np.sort(logs, axis=0)[1]).mean(axis=1) > 0.1
-        near = ahead | (logs.mean(axis=1) < logs.mean(axis=1).min() + np.log(margin))
+        counts = votes(np.exp(logs))
+        ahead = (logs < np.log(0.8) + np.sort(logs, axis=0)[1]) @ counts > 0.1
+        near = ahead | (logs @ counts < np.min(logs @ counts) + np.log(margin))
         return [name for name, kept in zip(self.names, near) if kept and name in models]

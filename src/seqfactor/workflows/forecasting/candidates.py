@@ -47,11 +47,15 @@ def _most_lags(past: History) -> int:
 
 def each_alone(past: History) -> dict[str, tuple[Array, Array]]:
     """The forecasts that know their own variances, for each step and series."""
+    # A season that was fitted to few cycles has taken some of the noise with it.
+    cycles = past.count / len(past.adjusted) / max(past.periods, default=1e-9)
+    flattery = np.sqrt((cycles + 1) / max(cycles - 1, 0.25))
     found = {"exponential smoothing": exponential_smoothing(past.adjusted, past.horizon)}
     for name, kind in {"AR": "mean", "AR with trend": "line", "differenced AR": "steps"}.items():
         found[name] = autoregression(past.adjusted, past.horizon, _most_lags(past), kind)
     return {
-        name: (past.with_season(paths), variances) for name, (paths, variances) in found.items()
+        name: (past.with_season(paths), variances * flattery)
+        for name, (paths, variances) in found.items()
     }
 
 

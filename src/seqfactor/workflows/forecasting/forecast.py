@@ -9,19 +9,19 @@ from scipy.special import stdtrit
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.ordering import quantity
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, check_fields, generator
-from seqfactor.core.sequences import SequenceReader, Timeline, are_several, one_or_all
+from seqfactor.core.sequences import SequenceReader, are_several, one_or_all
 from seqfactor.numerics.gaps import empty_slices
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.seasons import find_periods
 from seqfactor.report.outlook import Forecast
 from seqfactor.workflows.forecasting.average import Average
-from seqfactor.workflows.forecasting.backtest import LEAST, Backtest, Problem
+from seqfactor.workflows.forecasting.backtest import LEAST, Backtest, Problem, votes
+from seqfactor.workflows.forecasting.calendar import Calendar
 from seqfactor.workflows.forecasting.candidates import NAIVE, SEASONAL
 from seqfactor.workflows.forecasting.history import filled
 from seqfactor.workflows.forecasting.scale import Scale
 
 AVERAGE = "average"
-_YEAR = 365.2425
 
 
 def forecast(
@@ -70,24 +70,25 @@ def forecast(
     PROBABILITY.check("level", level)
     check_fields(reader := SequenceReader(order=order))
     sequences, lines, dtype = reader._convert(X, None)
-    given = [x.reshape(len(x), -1) for x in sequences]
+    calendars = [Calendar.of(line) for line in lines]
+    given = [calendar.rows(x.reshape(len(x), -1)) for x, calendar in zip(sequences, calendars)]
     # Empty rows at the start say nothing, and those at the end are forecast too.
     spans = [np.flatnonzero(~empty_slices(np.isnan(x), 0))[[0, -1]] for x in given]
     tables = [x[first : last + 1] for x, (first, last) in zip(given, spans)]
     late = [len(x) - 1 - int(last) for x, (_, last) in zip(given, spans)]
     steps, longest = int(horizon) + max(late), max(tables, key=len)
     _check_size(tables, steps)
+    futures = [calendar.future(int(horizon)) for calendar in calendars]
 
     if periods is None:
-        periods = find_periods(
-            filled(Scale(tables, 1).forward(longest[-20_000:])), _hints(lines[0])
-        )
+        rows = filled(Scale(tables, 1).forward(longest[-20_000:]))
+        periods = find_periods(rows, calendars[0].hints())
     periods = _checked(periods, len(longest))
     scale, shape = Scale(tables, round(max(periods, default=1))), sequences[0].shape[1:] or (1,)
     seed = int(generator(random_state).integers(2**31))
     trial = Backtest(Problem(list(map(scale.forward, tables)), periods, shape, seed), steps)
     average = Average(trial)
-    variance, freedom = average.spread()
+    variance, freedom, typical = average.spread()
     widths = stdtrit(freedom, (1 + level) / 2)
 
     if (empty := np.isnan(scale.lowest)).any():
@@ -96,22 +97,20 @@ def forecast(
             "series stands there, with no bounds."
         )
     found = []
-    for path, table, skip, line in zip(average.paths(), tables, late, lines):
+    for path, table, skip, line, index in zip(average.paths(), tables, late, lines, futures):
         path, own = path[skip:][:horizon], _delayed(variance, table)[skip:][:horizon]
         half = widths[skip:][:horizon] * np.sqrt(own)
-        bounds = [
-            scale.back(path, np.minimum(own, half**2 / 4)),
-            *map(scale.back, (path - half, path + half)),
-        ]
-        bounds = [np.where(scale.lowest == 0, rows.clip(0), rows) for rows in bounds]
+        lift = np.minimum(own * typical, half**2 / 4)
+        bounds = [scale.back(path, lift), scale.back(path - half), scale.back(path + half)]
         defaults = bounds[0][:, ~empty].mean(axis=1, keepdims=True), -np.inf, np.inf
         rows = (np.where(empty, default, rows) for default, rows in zip(defaults, bounds))
-        found.append([line.ahead(part.astype(dtype)) for part in rows])
+        found.append([line.beside(part.astype(dtype), index) for part in rows])
     mean, lower, upper = (one_or_all(list(part), are_several(X)) for part in zip(*found))
     table = _table(average)
     method = str(table["weight"].idxmax()) if table["weight"].max() > 0.9 else AVERAGE
-    findings = _findings(table, method, periods, lines[0], trial, steps)
-    return Forecast(mean, lower, upper, method, table, periods, level, findings, given[0], lines[0])
+    findings = _findings(table, method, periods, calendars[0], trial, steps)
+    past = sequences[0].reshape(len(sequences[0]), -1), lines[0], futures[0]
+    return Forecast(mean, lower, upper, method, table, periods, level, findings, *past)
 
 
 def _check_size(tables: list[Array], steps: int) -> None:
@@ -133,23 +132,15 @@ def _delayed(variance: Array, table: Array) -> Array:
     return np.take_along_axis(variance, ahead.clip(max=last), 0) + (ahead - last).clip(0) * growth
 
 
-def _hints(line: Timeline) -> list[float]:
-    """The day, the week and the year in steps, if the labels are dates."""
-    if line.unit != "days":
-        return []
-    if line.step > 27:  # months differ in length
-        return [float(round(_YEAR / line.step))] * (line.step < 200)
-    return [round(days / line.step, 4) for days in (1, 7, _YEAR) if days >= 2 * line.step]
-
-
 def _checked(periods: Any, length: int) -> list[float]:
     try:
         found = sorted(set(map(float, np.atleast_1d(periods))))
     except (TypeError, ValueError):
         found = [np.nan]
-    if not all(2 <= period < length for period in found):
+    if not all(2 <= period <= length / 2 for period in found):
         raise InputError(
-            f"periods={periods!r} is not valid: give numbers of steps from 2 to {length - 1}."
+            f"periods={periods!r} is not valid: give numbers of steps from 2 to {length // 2}, "
+            "as a season needs two cycles."
         )
     return found
 
@@ -157,12 +148,15 @@ def _checked(periods: Any, length: int) -> list[float]:
 def _table(average: Average) -> pd.DataFrame:
     """Each candidate's error over the naive forecast's, on the same cells."""
     names, misses = average.trial.names, [*average.trial.misses, average.misses]
-    rows = []
+    rows, counts = (
+        [],
+        votes(np.nansum(average.trial.misses[average.trial.complete] ** 2, (1, 2, 3))),
+    )
     for own in misses:
         naive = np.where(np.isnan(own), np.nan, misses[names.index(NAIVE)])
         squares = [np.nansum(m**2, axis=(0, 1, 2)) + LEAST for m in (own, naive)]
         origins = (~np.isnan(own)).any(axis=(1, 2, 3)).sum()
-        rows.append((np.exp(np.log(squares[0] / squares[1]).mean() / 2), origins))
+        rows.append((np.exp(np.log(squares[0] / squares[1]) @ counts / 2), origins))
     table = pd.DataFrame(rows, pd.Index([*names, AVERAGE], name="candidate"), ["error", "origins"])
     weights = pd.Series(average.weights.mean(axis=1).round(4), average.names)
     table.insert(1, "weight", weights.reindex(names, fill_value=0.0))
@@ -173,14 +167,13 @@ def _findings(
     table: pd.DataFrame,
     method: str,
     periods: list[float],
-    line: Timeline,
+    calendar: Calendar,
     trial: Backtest,
     steps: int,
 ) -> list[str]:
-    seasons = [
-        f"{period:.4g} steps" + f" ({quantity(period * line.step, line.unit)})" * (line.step != 1)
-        for period in periods
-    ]
+    step, unit = calendar.step, calendar.line.unit
+    timed = step != 1 and calendar.open.all()
+    seasons = [f"{p:.4g} steps" + f" ({quantity(p * step, unit)})" * bool(timed) for p in periods]
     shares = table["weight"].nlargest(3)
     parts = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items() if share > 0.005)
     parts += " and others" if shares.sum() < 0.99 else ""
@@ -189,7 +182,7 @@ def _findings(
         f"Season: {' and '.join(seasons) or 'none'}.",
         f"Method: {method}{f' of {parts}' if method == AVERAGE else ''}.",
         f"From {counted(len(trial.ends), 'earlier origin')}, its error was "
-        f"{table['error'][AVERAGE] / table['error'][rival]:.2f} times the {rival} forecast's.",
+        f"{table['error'][method] / table['error'][rival]:.2f} times the {rival} forecast's.",
     ]
     if trial.steps < steps:
         found.append(f"The data are too short to test beyond {counted(trial.steps, 'step')}.")

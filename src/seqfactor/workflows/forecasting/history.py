@@ -45,7 +45,7 @@ def split_season(table: Array, periods: list[float], horizon: int) -> tuple[Arra
     ):
         for season, period in zip(seasons, periods):
             rest = rest + season[:count]
-            season[:] = season_of(rest, period, horizon)
+            season[:] = season_of(rest, period, horizon, gaps)
             rest -= season[:count]
         rest = filled(table - seasons.sum(axis=0)[:count], window)
     return rest, seasons.sum(axis=0)

@@ -22,10 +22,15 @@ class Scale:
         able, misfits = (self.lowest > 1e-9 * self.units) & self.varies, []
         for self.logged in (able & False, able):
             changes = np.vstack([x[period:] - x[:-period] for x in map(self._raw, tables)])
-            changes -= mean_over(changes, 0)
-            misfits.append(np.log(mean_over(np.abs(changes), 0)[0] + 1e-14))
+            sizes = np.abs(changes - mean_over(changes, 0))
+            # One jump should not decide.
+            largest = np.sort(np.nan_to_num(sizes), axis=0)[int(0.95 * (len(sizes) - 1))]
+            misfits.append(np.log(mean_over(np.minimum(sizes, largest), 0)[0] + 1e-14))
         gains = misfits[0] - misfits[1] - mean_over(self._raw(rows), 0)[0]
-        self.logged = able & (np.sum(~np.isnan(changes), axis=0) * gains > 2) & (gains > 0.01)
+        able &= (np.sum(~np.isnan(changes), axis=0) * gains > 2) & (gains > 0.01)
+        self.logged = able & (misfits[0] > -25)
+        # Zeros that recur, with nothing below them, are a floor.
+        self.floor = np.where((self.lowest == 0) & ((rows == 0).sum(axis=0) > 1), 0.0, -np.inf)
         rows = self._raw(rows)
         self.mean = mean_over(rows, 0)[0]
         self.spread = np.sqrt(mean_over((rows - self.mean) ** 2, 0)[0]) * self.varies
@@ -41,4 +46,5 @@ class Scale:
         """With a variance, a logarithmic series gets its mean in place of its median."""
         rows = rows * self.spread + self.mean
         lift = np.minimum(variance * self.spread**2 / 2, 0.5)
-        return np.where(self.logged, np.exp(np.minimum(rows + lift, 50)), rows) * self.units
+        rows = np.where(self.logged, np.exp(np.minimum(rows + lift, 50)), rows)
+        return np.maximum(rows * self.units, self.floor)
