@@ -68,7 +68,7 @@ def test_tica_finds_a_small_slow_source_and_its_time(rng):
     assert_allclose(model.timescales_, -0.5 / np.log(model.eigenvalues_))
     assert_allclose(sf.TICA(lag=2, dt=0.25).fit(X.values).timescales_, model.timescales_)
     with pytest.raises(sf.InputError, match="at least 51 rows; the longest has 40"):
-        sf.TICA(lag=50).fit(X[:40].values[:40])
+        sf.TICA(lag=50).fit(X.values[:40])
 
 
 PLANTED = np.array([0.99 * np.exp(0.3j), 0.97 * np.exp(0.8j)])

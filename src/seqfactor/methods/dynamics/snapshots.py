@@ -146,7 +146,7 @@ class Snapshots:
             for part in spans:
                 powers = courses(values, times[part], anchors[k])
                 gram += powers.conj().T @ powers
-                right += np.vecdot(powers, inside[part], axis=0)
+                right += np.vecdot(powers.T, inside[part].T)
             gram *= overlaps
             system, target = (overlaps, inside[0]) if first else (gram, right)
             peaks[k] = np.linalg.solve(system + np.diag(1e-15 * system.diagonal()), target)

@@ -103,8 +103,8 @@ def forecast(
         lift = np.minimum(own * typical, half**2 / 4)
         bounds = [scale.back(path, lift), scale.back(path - half), scale.back(path + half)]
         defaults = bounds[0][:, ~empty].mean(axis=1, keepdims=True), -np.inf, np.inf
-        rows = (np.where(empty, default, rows) for default, rows in zip(defaults, bounds))
-        found.append([line.beside(part.astype(dtype), index) for part in rows])
+        parts = (np.where(empty, default, rows) for default, rows in zip(defaults, bounds))
+        found.append([line.beside(part.astype(dtype), index) for part in parts])
     mean, lower, upper = (one_or_all(list(part), are_several(X)) for part in zip(*found))
     table = _table(average)
     method = str(table["weight"].idxmax()) if table["weight"].max() > 0.9 else AVERAGE
