@@ -96,7 +96,13 @@ def against_pydmd(seed):
         return np.sort_complex(cls(svd_rank=rank or 0, **exact).fit(columns).eigs)
 
     def rows():
-        sizes = [(40, 4, 4, 0.01), (200, 30, 4, 0.01), (80, 400, 4, 0.01), (900, 16_000, 10, 0.1)]
+        sizes = [
+            (40, 4, 4, 0.01),
+            (100, 20, 4, 0.01),
+            (200, 30, 4, 0.01),
+            (80, 400, 4, 0.01),
+            (900, 16_000, 10, 0.1),
+        ]
         sizes += [(900, 16_000, 20, 0.0), (900, 16_000, None, 0.1), (50_000, 100, 10, 0.1)]
         for count, columns, rank, noise in sizes:
             X = waves(count, columns, rank or 10, noise, np.random.default_rng(seed))

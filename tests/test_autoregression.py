@@ -250,7 +250,9 @@ def test_multilinear_var_beats_larger_models(rng):
     assert ranks.count((3, 3, 2)) >= 4
 
 
-def test_multilinear_var_ends_at_a_minimum(rng):
+@pytest.mark.parametrize("direct", [300, 0])
+def test_multilinear_var_ends_at_a_minimum(rng, direct, monkeypatch):
+    monkeypatch.setattr("seqfactor.methods.dynamics.multilinear._DIRECT", direct)
     X = tucker_process(rng)[0]
     model = sf.MultilinearVAR([3, 3, 2], n_lags=5, tol=1e-13).fit(X)
     Y, Z = (part - part.mean(axis=0) for part in regression([X], 5))

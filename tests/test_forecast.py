@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import seqfactor as sf
-from seqfactor.numerics.seasons import find_periods, season_of
+from seqfactor.numerics.periods import find_periods
+from seqfactor.numerics.seasons import season_of
 from seqfactor.numerics.univariate import autoregression, burg, exponential_smoothing
 
 
@@ -39,6 +40,12 @@ def test_periods_are_found(rng):
 def test_noise_has_no_period(taps, rng):
     draws = [lfilter([1], taps, rng.normal(size=(300, 1)), axis=0) for _ in range(20)]
     assert sum(bool(find_periods(x)) for x in draws) <= 2
+
+
+def test_slow_noise_is_no_long_season(rng):
+    slow = [lfilter([0.2], [1, -0.99], rng.normal(size=(5000, 1)), axis=0) for _ in range(10)]
+    assert sum(bool(find_periods(x + rng.normal(size=x.shape))) for x in slow) <= 1
+    assert_allclose(find_periods(wave(5000, 700) + rng.normal(size=(5000, 1))), [700], rtol=0.01)
 
 
 @pytest.mark.parametrize("period", [2, 12, 10.4])

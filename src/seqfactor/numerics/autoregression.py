@@ -1,12 +1,11 @@
 """Vector autoregressions: ``x[t] = sum_l coefficients[l - 1] @ x[t - l] + input[t]``."""
 
-from collections.abc import Iterator
 
 import numpy as np
 
 from seqfactor.numerics.eigen import spreads_of, whitening
 from seqfactor.numerics.kernels import compiled
-from seqfactor.numerics.moments import Moments, complete_rows, flat, projected, stacked
+from seqfactor.numerics.moments import Moments, blocks_of, complete_rows, flat, projected, stacked
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.svd import triangle
 
@@ -40,7 +39,7 @@ class Design:
             self.sound = False
         if not self.sound:
             self.root, shift = np.empty((0, len(gram))), ((centre - centre[0]) @ white).ravel()
-            for block in _blocks(pieces, lags - 1, max(4096, 8 * len(gram))):
+            for block in blocks_of(pieces, lags - 1, max(4096, 8 * len(gram))):
                 rows = stacked((block - centre[0]) @ white, lags - 1) - shift
                 self.root = triangle(np.vstack([self.root, rows[:, order] / np.sqrt(self.count)]))
 
@@ -64,12 +63,6 @@ class Design:
         present = self.root[n_lags * self.rank :, self.root.shape[1] - self.rank :]
         rest = present if self.sound else self._solved(n_lags)[1]
         return float(np.log(np.linalg.svd(rest, compute_uv=False) ** 2 + 1e-18).sum())
-
-
-def _blocks(pieces: list[Array], reach: int, height: int) -> Iterator[Array]:
-    for piece in pieces:
-        for start in range(0, len(piece) - reach, height):
-            yield piece[start : start + reach + height]
 
 
 def reduced_rank(found: Array, cross: Array, rank: int, white: Array, back: Array) -> Array:

@@ -78,6 +78,15 @@ def stacked(table: Array, n_lags: int, delay: int = 1) -> Array:
     return np.hstack(shifts) if n_lags else table
 
 
+def blocks_of(pieces: list[Array], reach: int, height: int) -> list[Array]:
+    """Up to ``height`` rows at a time, each block with the ``reach`` rows before it."""
+    return [
+        piece[start : start + reach + height]
+        for piece in pieces
+        for start in range(0, len(piece) - reach, height)
+    ]
+
+
 def lagged_moments(
     pieces: list[Array], n_lags: int, delay: int = 1, symmetric: bool = False
 ) -> Moments:
@@ -93,11 +102,7 @@ def lagged_moments(
     pieces = [piece for piece in pieces if len(piece) > reach]
     longest, height = max(pieces, key=len), max(2048, 2**16 // size, 4 * reach)
     origin = longest[:: len(longest) // 64 + 1].mean(axis=0)  # so that no baseline costs digits
-    blocks = [
-        piece[start : start + reach + height]
-        for piece in pieces
-        for start in range(0, len(piece) - reach, height)
-    ]
+    blocks = blocks_of(pieces, reach, height)
 
     def with_present(start: int, stop: int) -> tuple[Array, Array]:
         sums, products = np.zeros(size), np.zeros((n_lags + 1, size, size))

@@ -51,11 +51,16 @@ def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
 
     conjugate = matrix if real else matrix.conj()
     gram = matrix @ conjugate.T if wide else conjugate.T @ matrix
-    quick = real and not tail and _across_gap(gram, rank, np.random.default_rng(0))
+    quick = real and not tail and _across_gap(gram, rank, 0)
     squares, vectors = quick or leading_eigh(gram, len(gram))
     count = needed(squares)
     if squares[count - 1] > _SQUARING_LIMIT * squares[0] and not 0 < tail < 1e-11 * squares[0]:
-        return vectors[:count] if wide else orthonormal_rows(vectors[:count] @ matrix.T)
+        if wide:
+            return vectors[:count]
+        rows = vectors[:count] @ matrix.T
+        if squares[count - 1] > 1e-2 * squares[0] and not quick:  # then only their length is off
+            return rows / np.sqrt(squares[:count, None])
+        return orthonormal_rows(rows)
     square = triangle(matrix.T).T if wide else matrix
     left, singular, _ = np.linalg.svd(square, full_matrices=False)
     return left.T[: needed(singular**2)]
@@ -130,12 +135,13 @@ def leading_eigenpairs(
     return leading_eigh((matrix + matrix.T) / 2, rank)
 
 
-def _across_gap(gram: Array, rank: int, rng: np.random.Generator) -> tuple[Array, Array] | None:
+def _across_gap(
+    gram: Array, rank: int, seed: np.random.Generator | int
+) -> tuple[Array, Array] | None:
     """Leading eigenpairs by a few power steps, if a wide gap below them makes that exact."""
-    trace = np.trace(gram)
-    if len(gram) < 5 * rank + 30 or trace**2 > rank * np.vdot(gram, gram):
+    if len(gram) < 5 * rank + 30 or np.trace(gram) ** 2 > rank * np.vdot(gram, gram):
         return None
-    basis = rng.standard_normal((rank + 2, len(gram)))
+    basis = np.random.default_rng(seed).standard_normal((rank + 2, len(gram)))
     for _ in range(2):
         basis = orthonormal_rows(basis @ gram @ gram)
     values, rotation = leading_eigh(basis @ gram @ basis.T, rank)

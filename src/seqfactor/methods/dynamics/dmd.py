@@ -120,7 +120,7 @@ class DMD(Scores, Dynamic):
             fit = data.fit(
                 rank, self.center != "auto" and self.center, *ways, not self.n_components
             )
-            if self.center == "auto" and fit.error > 1e-4 and data.has_baseline:
+            if self.center == "auto" and data.may_need_centring(fit.error):
                 other = data.fit(rank, True, *ways, False)
                 fit = other if other.error < min(fit.error / 2, 0.5) else fit
         self._capped(self.n_components, len(fit.values))

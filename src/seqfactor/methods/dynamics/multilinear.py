@@ -1,11 +1,13 @@
 """A vector autoregression whose coefficients form a Tucker tensor."""
 
 from dataclasses import KW_ONLY
+from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Annotated, Any
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Descent, Driver, Run, State, record
@@ -28,7 +30,9 @@ from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.eigen import solve_gram, whitening
 from seqfactor.numerics.moments import flat, projected
 from seqfactor.numerics.products import Array, expand, unfold
-from seqfactor.numerics.svd import leading_eigh, leading_rows, orthonormal_rows, polar
+from seqfactor.numerics.svd import leading_rows, orthonormal_rows, polar
+
+_DIRECT = 300  # unknowns, up to which a basis is solved for exactly
 
 
 @estimator
@@ -36,7 +40,7 @@ class MultilinearVAR(Recursion):
     """Fit a vector autoregression of many series and lags with few parameters.
 
     The coefficients form a tensor of responses, predictors and lags, with a Tucker rank for each
-    [1]_. Exact least squares alternate over its factors, on the lagged moments alone. The errors
+    [1]_. Least squares alternate over its factors, on the lagged moments alone. The errors
     of large series count for more, so standardise those whose units differ.
 
     Parameters
@@ -44,7 +48,7 @@ class MultilinearVAR(Recursion):
     ranks : "auto", int or list of three, default="auto"
         For the responses, the predictors and the lags. One number is the most for any, and None
         keeps an axis whole. "auto" starts at the paper's gap in each axis's singular values, and
-        moves by single steps while the BIC falls; that search is ours.
+        moves by small steps while the BIC falls; that search is ours.
     n_lags : int, default=2
     ridge : float, default=0
         The weight of the squared coefficients beside the sum of squared errors.
@@ -153,6 +157,12 @@ class _Sweep(Descent):
         self.cross = gram[size:, :size].reshape(-1, size, size)
         self.turned = np.ascontiguousarray(self.past.transpose(1, 0, 3, 2))
 
+    @cached_property
+    def steadier(self) -> Array:
+        """The inverse of the series' covariance, as a preconditioner."""
+        white = whitening(np.einsum("lilj->ij", self.past), least=1e-13)
+        return white @ white.T
+
     def rough(self, count: int) -> Array:
         """A ridge estimate, which exists even with fewer rows than coefficients."""
         past = flat(self.past)
@@ -164,10 +174,14 @@ class _Sweep(Descent):
         """A regression of reduced rank: the responses' basis, the core, and the objective."""
         both = np.kron(state[1], state[0])
         cross = both @ self.cross.reshape(both.shape[1], -1)
-        found = solve_gram(both @ flat(self.past) @ both.T, cross)
-        gains, basis = leading_eigh((found.T @ cross + cross.T @ found) / 2, self.rank)
-        core = (found @ basis.T).reshape(len(state[1]), len(state[0]), -1).T
-        return basis, core, max(1 - gains.sum() / self.total, 0.0)
+        white = whitening(both @ flat(self.past) @ both.T, least=1e-13)
+        fitted = white.T @ cross
+        basis = leading_rows(
+            np.pad(fitted, [(0, max(self.rank - len(fitted), 0)), (0, 0)]).T, self.rank
+        )
+        fitted = fitted @ basis.T
+        core = (white @ fitted).reshape(len(state[1]), len(state[0]), -1).T
+        return basis, core, max(1 - np.vdot(fitted, fitted) / self.total, 0.0)
 
     def tensor(self, state: State) -> Array:
         basis, core, _ = self._responses(state)
@@ -180,21 +194,40 @@ class _Sweep(Descent):
         series, lags = state
         if len(series) < series.shape[1]:
             basis, core, _ = self._responses([series, lags])
-            series = _improved(series, core @ lags, self.past, self.cross @ basis.T)
+            series = _improved(series, core @ lags, self.past, self.cross @ basis.T, self.steadier)
         if len(lags) < lags.shape[1]:
             basis, core, _ = self._responses([series, lags])
             cross = (self.cross @ basis.T).swapaxes(0, 1)
-            lags = _improved(lags, core.swapaxes(1, 2) @ series, self.turned, cross)
+            lags = _improved(lags, core.swapaxes(1, 2) @ series, self.turned, cross, None)
         return [series, lags], self._responses([series, lags])[2]
 
 
-def _improved(old: Array, rest: Array, past: Array, cross: Array) -> Array:
-    """The best basis for one axis, given the ``rest[response, component, other axis]``."""
+def _improved(old: Array, rest: Array, past: Array, cross: Array, steadier: Array | None) -> Array:
+    """The best basis for one axis, given the ``rest[response, component, other axis]``.
+
+    A large one only gets some conjugate gradients, which lower the objective too.
+    """
     pairs = np.tensordot(rest, rest, (0, 0))
-    gram = flat(np.tensordot(pairs, past, ([1, 3], [0, 2])).transpose(0, 2, 1, 3))
     right = np.tensordot(rest, cross, ([0, 2], [2, 0])).ravel()
-    gram.flat[:: len(gram) + 1] += 1e-12 * gram.diagonal() + 1e-16 * gram.max() + 1e-300
-    found = orthonormal_rows(np.linalg.solve(gram, right).reshape(old.shape))
+    if old.size <= _DIRECT or steadier is None:
+        gram = flat(np.tensordot(pairs, past, ([1, 3], [0, 2])).transpose(0, 2, 1, 3))
+        gram.flat[:: len(gram) + 1] += 1e-12 * gram.diagonal() + 1e-16 * gram.max() + 1e-300
+        found = np.linalg.solve(gram, right)
+    else:
+        within = np.linalg.pinv(np.einsum("alcl->ac", pairs), hermitian=True)
+
+        def times(basis: Array) -> Array:
+            moved = (past.reshape(-1, old.shape[1]) @ basis.reshape(old.shape).T).reshape(
+                *past.shape[:3], -1
+            )
+            return np.tensordot(pairs, moved, ([1, 2, 3], [0, 3, 2])).ravel()
+
+        def steadied(slope: Array) -> Array:
+            return (within @ slope.reshape(old.shape) @ steadier).ravel()
+
+        system, guess = (LinearOperator((old.size,) * 2, f, dtype=float) for f in (times, steadied))
+        found = cg(system, right, old.ravel(), rtol=1e-10, maxiter=5, M=guess)[0]
+    found = orthonormal_rows(found.reshape(old.shape))
     return polar(old @ found.T) @ found  # turned towards the old one, so that momentum can follow
 
 
@@ -209,17 +242,22 @@ def _search(method: _Sweep, rough: Array, white: Array, count: int) -> tuple[Any
     def criterion(ranks: tuple[int, ...]) -> float:
         if ranks not in tried:
             method.rank = ranks[0]
-            run = Driver(30, 0.2 / (count * shape[0]), 1e-14).run(method, _bases(rough, ranks))
+            run = Driver(15, 0.5 / (count * shape[0]), 1e-14).run(method, _bases(rough, ranks))
             rest = np.linalg.eigvalsh(white.T @ method.residual(method.tensor(run.state)) @ white)
             misfit = count * np.log(rest.clip(1e-12)).sum()
             tried[ranks] = misfit + np.log(count) * _parameters(ranks, shape), run
         return tried[ranks][0]
 
     best = min(_possible(ranks), (1, 1, 1), key=criterion)
+    moves = [move for move in product((0, 1, -1), repeat=3) if any(move) and np.ptp(move) < 2]
     while True:
-        moves = [m for m in product((0, 1, -1), repeat=3) if max(m) - min(m) < 2]
-        near = [_possible(np.clip(np.add(best, move), 1, shape)) for move in moves]
-        near = [r for r in near if r == best or 2 * _parameters(r, shape) < count * shape[0]]
-        if (found := min(near, key=criterion)) == best:
+        for move in moves:
+            near = _possible(
+                np.clip(best + np.multiply(move, 1 + np.floor_divide(best, 4)), 1, shape)
+            )
+            able = 2 * _parameters(near, shape) < count * shape[0]
+            if able and criterion(near) < criterion(best):
+                break
+        else:
             return best, tried[best][1].state
-        best = found
+        best, moves = near, sorted(moves, key=move.__ne__)  # what helped is tried first

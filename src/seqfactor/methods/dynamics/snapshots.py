@@ -32,8 +32,12 @@ class Fit(NamedTuple):
 
 
 def courses(values: Array, times: Array, anchors: Any) -> Array:
+    """``values ** (times - anchors)``, with a row for each of the rising times."""
     logs = np.log(np.where(np.abs(values) > 1e-30, values, 1e-30))
-    return np.exp((times[:, None] - anchors) * logs)
+    if len(times) < 64 or times[-1] - times[0] >= len(times):
+        return np.exp((times[:, None] - anchors) * logs)
+    coarse, fine = np.exp((times[::8, None] - anchors) * logs), np.exp(np.arange(8)[:, None] * logs)
+    return (coarse[:, None] * fine).reshape(8 * len(coarse), len(logs))[: len(times)]
 
 
 def _squares(values: Array) -> float:
@@ -49,7 +53,9 @@ class Snapshots:
     """Sequences of rows, of which some may have gaps, and the pairs of neighbours among them."""
 
     def __init__(self, tables: list[Array], eps: float) -> None:
-        self.rows, self.times, pieces = list[Array](), list[Array](), list[Array]()
+        self.rows: list[Array]
+        self.times: list[Array]
+        self.rows, self.times, pieces = [], [], []
         for table in tables:
             times = np.flatnonzero(complete_rows(table))
             whole = len(times) == len(table)
@@ -60,18 +66,22 @@ class Snapshots:
             _joined([x[:-1] for x in pieces]),
             _joined([x[1:] for x in pieces]),
         )
-        self.count, self.eps = sum(map(len, self.rows)), eps
-        mean = reduce(np.add, [np.ones(len(x)) @ x for x in self.rows]) / self.count
+        count = sum(map(len, self.rows))
+        mean = reduce(np.add, [np.ones(len(x)) @ x for x in self.rows]) / count
         self.total = sum(map(_squares, self.rows))
-        self.variation = self.total - self.count * _squares(mean)
+        self.variation = self.total - count * _squares(mean)
         if self.variation < 1e-4 * self.total:
             centre(joined := np.concatenate(self.rows))
             self.variation = _squares(joined)
             self.variation *= self.variation > eps**2 * self.total / 3
-        self.has_baseline = self.total > 1.01 * self.variation
         # What rounding, of the data or of our products, adds to a singular value.
         noise = eps * sum(1 / sqrt(side) for side in self.before.shape)
         self.floor = (noise + 5e-15) * sqrt(self.total)
+
+    def may_need_centring(self, error: float) -> bool:
+        """Whether a baseline could cause this error, or is large enough to have taken a mode."""
+        baseline = self.total / self.variation - 1
+        return baseline > 0.01 and error > (1e-4 if baseline > 1 else 0.05)
 
     @cached_property
     def _centred(self) -> tuple[Array, Array, Array, Array]:
@@ -114,15 +124,16 @@ class Snapshots:
         before, after = times.conj() @ before, times.conj() @ after
         gram = before @ before.conj().T
         sizes = np.sqrt(gram.diagonal().real)
-        inverse = (sizes > self.floor) / (sizes + self.floor)
-        white = whitener(gram * inverse * inverse[:, None], 1e-12).conj().T * inverse
+        white = (np.eye(len(sizes)) / np.maximum(sizes, self.floor))[sizes > self.floor]
+        if total:  # else the rows are orthogonal already
+            white = whitener(white @ gram @ white.T, 1e-12).conj().T @ white
         values, vectors = np.linalg.eig((white @ (before @ after.conj().T) @ white.conj().T).conj())
         values, vectors = values.astype(complex), vectors.T.astype(complex) @ white
         modes = mixed_product((after if exact else before).T, vectors.T).T
         if (gone := np.abs(values) < 1e-8).any():  # an exact mode vanishes with its eigenvalue
             modes[gone] = vectors[gone] @ before
         modes = modes / np.sqrt(np.vecdot(modes, modes).real)[:, None]
-        mean = np.zeros_like(self.before[0])
+        mean = np.zeros(before.shape[1])
         if centred:
             # A steady drift has no fixed point, and is the limit of a very slow approach to one.
             values[np.abs(values - 1) < 1e-9] = 1 - 1e-9

@@ -79,6 +79,7 @@ class Problem:
         first = min(max(longest // 2, int(1.5 * cycle) + 1, 2), longest - 1)
         steps = min(horizon, max((longest - first) * 2 // 3, 1))
         count = int(np.clip(6000 / np.sqrt(lengths.sum() * self.tables[0].shape[1]), 10, 24))
+        count = min(count, 4 + 60 // len(lengths))  # each sequence is a trial of its own
         # What predicts well can depend on the point of the season, so origins share the end's.
         hop = max((p for p in self.periods if longest - steps - first >= 12 * p), default=1.0)
         nearest, furthest = np.ceil(steps / hop), (longest - first) // hop
@@ -108,7 +109,11 @@ class Backtest:
 
     def __init__(self, problem: Problem, horizon: int) -> None:
         origins, self.steps = problem.origins(horizon)
-        self.rounds, truths, models = list[Round](), [], models_for(problem.periods)
+        self.rounds, truths, models = (
+            list[Round](),
+            [],
+            models_for(problem.periods, len(problem.tables)),
+        )
         with Progress("Backtesting", len(origins) + 1) as progress:
             for ends in origins:
                 self.rounds.append(problem.play(ends, self.steps, models))

@@ -70,7 +70,8 @@ def _recent(tables: list[Array], rows: int) -> list[Array]:
 
 
 def _span(past: History, least: int, cycles: int) -> int:
-    return int(max(least, cycles * max(past.periods, default=0)))
+    """Enough rows for some cycles, within what a model can be refitted to at every origin."""
+    return int(max(least, cycles * min(max(past.periods, default=0), 400)))
 
 
 def _on_factors(model: Any, tables: list[Array], past: History, rest: Array) -> Array:
@@ -145,5 +146,7 @@ MODELS: dict[str, Callable[[History, Array], Array]] = {
 }
 
 
-def models_for(periods: list[float]) -> list[str]:
-    return [name for name, model in MODELS.items() if periods or model is not _seasonal]
+def models_for(periods: list[float], n_sequences: int) -> list[str]:
+    """TRMF takes one sequence at a time, and so sits out when there are many."""
+    idle = [_seasonal] * (not periods) + [_trmf] * (n_sequences > 4)
+    return [name for name, model in MODELS.items() if model not in idle]

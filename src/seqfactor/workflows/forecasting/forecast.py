@@ -11,8 +11,8 @@ from seqfactor.core.ordering import quantity
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, check_fields, generator
 from seqfactor.core.sequences import SequenceReader, are_several, one_or_all
 from seqfactor.numerics.gaps import empty_slices
+from seqfactor.numerics.periods import find_periods
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.seasons import find_periods
 from seqfactor.report.outlook import Forecast
 from seqfactor.workflows.forecasting.average import Average
 from seqfactor.workflows.forecasting.backtest import LEAST, Backtest, Problem, votes
@@ -22,6 +22,7 @@ from seqfactor.workflows.forecasting.history import filled
 from seqfactor.workflows.forecasting.scale import Scale
 
 AVERAGE = "average"
+_REMEMBERED = 20_000  # rows, unless the horizon or a season needs more
 
 
 def forecast(
@@ -81,9 +82,10 @@ def forecast(
     futures = [calendar.future(int(horizon)) for calendar in calendars]
 
     if periods is None:
-        rows = filled(Scale(tables, 1).forward(longest[-20_000:]))
+        rows = filled(Scale(tables, 1).forward(longest[-_REMEMBERED:]))
         periods = find_periods(rows, calendars[0].hints())
     periods = _checked(periods, len(longest))
+    tables = [x[-int(max(_REMEMBERED, 10 * steps, *(10 * p for p in periods))) :] for x in tables]
     scale, shape = Scale(tables, round(max(periods, default=1))), sequences[0].shape[1:] or (1,)
     seed = int(generator(random_state).integers(2**31))
     trial = Backtest(Problem(list(map(scale.forward, tables)), periods, shape, seed), steps)
