@@ -1,6 +1,5 @@
 """Vector autoregressions: ``x[t] = sum_l coefficients[l - 1] @ x[t - l] + input[t]``."""
 
-
 import numpy as np
 
 from seqfactor.numerics.eigen import spreads_of, whitening

@@ -1,6 +1,5 @@
 """The shape of a season, in a table whose rows are time."""
 
-
 import numpy as np
 
 from seqfactor.numerics.products import Array
