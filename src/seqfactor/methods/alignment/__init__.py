@@ -1,0 +1,1 @@
+"""Distances, shifts, warps and convolutions."""

@@ -1,0 +1,61 @@
+"""Cross-correlation, ``c[k] = sum_t x[t + k] y[t]``, and its peaks.
+
+A positive lag means that x is a delayed y. Time is the last axis. Correlations lie as the inverse
+FFT leaves them: lag k is at position k, counted from the end if it is negative.
+"""
+
+import numpy as np
+from numba import njit
+from scipy import fft
+
+from seqfactor.numerics.products import Array
+
+
+def padded_size(length: int, reach: int) -> int:
+    """A fast FFT length at which no lag up to ``reach`` wraps round series of this length."""
+    return fft.next_fast_len(length + reach, real=True)
+
+
+def correlate(x: Array, y: Array, size: int) -> Array:
+    """The circular correlations of series with the spectra ``rfft(series, size)``."""
+    return fft.irfft(x * y.conj(), size)
+
+
+def peaks(
+    correlations: Array, earliest: int, latest: int, absolute: bool = False
+) -> tuple[Array, Array]:
+    """The lag of each largest value from ``earliest <= 0`` to ``latest >= 0``, and that value.
+
+    With ``absolute`` the largest in magnitude wins, and keeps its sign. Of lags that tie but for
+    rounding, the nearest to 0 wins.
+    """
+    rows = np.ascontiguousarray(correlations, np.float64).reshape(-1, correlations.shape[-1])
+    lags, values = _peaks(rows, int(earliest), int(latest), bool(absolute))
+    return lags.reshape(correlations.shape[:-1]), values.reshape(correlations.shape[:-1])
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "reassoc"})
+def _extremes(values: Array, low: float, high: float) -> tuple[float, float]:
+    for k in range(len(values)):
+        low, high = np.minimum(low, values[k]), np.maximum(high, values[k])
+    return low, high
+
+
+@njit(cache=True, nogil=True)
+def _peaks(rows: Array, earliest: int, latest: int, absolute: bool) -> tuple[Array, Array]:
+    lags, values = np.zeros(len(rows), np.int64), np.zeros(len(rows))
+    for n, row in enumerate(rows):
+        low, high = _extremes(row[: latest + 1], row[0], row[0])
+        low, high = _extremes(row[len(row) + earliest :], low, high)
+        largest = max(high, -low)
+        goal = (largest if absolute else high) - 1e-13 * largest
+        floor = -goal if absolute else -np.inf
+        for lag in range(max(latest, -earliest) + 1):
+            if lag <= latest and not floor < row[lag] < goal:
+                lags[n] = lag
+                break
+            if lag <= -earliest and not floor < row[-lag] < goal:
+                lags[n] = -lag
+                break
+        values[n] = row[lags[n]]
+    return lags, values
