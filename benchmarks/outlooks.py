@@ -127,5 +127,5 @@ def sizes(seed):
         t = np.arange(rows)[:, None]
         X = _season(t, 24, columns, rng) + _red(0.8, (rows, columns), rng)
         X += _red(0.95, (rows, 3), rng) @ rng.normal(size=(3, columns))
-        seconds = timed(partial(sf.forecast, X, horizon))[0]
+        seconds = timed(partial(sf.forecast, X, horizon), 12.0)[0]
         yield f"| {rows:,} x {columns:,} | {horizon} | {seconds:.1f} |"

@@ -4,6 +4,8 @@ A positive lag means that x is a delayed y. Time is the last axis. Correlations 
 FFT leaves them: lag k is at position k, counted from the end if it is negative.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from scipy import fft
@@ -16,22 +18,30 @@ def padded_size(length: int, reach: int) -> int:
     return fft.next_fast_len(length + reach, real=True)
 
 
-def correlate(x: Array, y: Array, size: int) -> Array:
-    """The circular correlations of series with the spectra ``rfft(series, size)``."""
-    return fft.irfft(x * y.conj(), size)
+def correlate(x: Array, y: Array, size: int, channels: bool = False) -> Array:
+    """The circular correlations of series with the spectra ``rfft(series, size)``.
+
+    With ``channels`` they are summed over the last axis but one.
+    """
+    products = x * y.conj()
+    if channels:
+        products = products.sum(axis=-2) if products.shape[-2] > 1 else products[..., 0, :]
+    return fft.irfft(products, size)
 
 
 def peaks(
-    correlations: Array, earliest: int, latest: int, absolute: bool = False
+    correlations: Array, earliest: Any, latest: Any, absolute: bool = False
 ) -> tuple[Array, Array]:
     """The lag of each largest value from ``earliest <= 0`` to ``latest >= 0``, and that value.
 
     With ``absolute`` the largest in magnitude wins, and keeps its sign. Of lags that tie but for
-    rounding, the nearest to 0 wins.
+    rounding, the nearest to 0 wins. The limits may differ from one correlation to the next.
     """
     rows = np.ascontiguousarray(correlations, np.float64).reshape(-1, correlations.shape[-1])
-    lags, values = _peaks(rows, int(earliest), int(latest), bool(absolute))
-    return lags.reshape(correlations.shape[:-1]), values.reshape(correlations.shape[:-1])
+    limits = np.empty((2, *correlations.shape[:-1]), np.int64)
+    limits[0], limits[1] = earliest, latest
+    lags, values = _peaks(rows, limits.reshape(2, -1), bool(absolute))
+    return lags.reshape(limits.shape[1:]), values.reshape(limits.shape[1:])
 
 
 @njit(cache=True, nogil=True, fastmath={"nnan", "nsz", "reassoc"})
@@ -42,9 +52,10 @@ def _extremes(values: Array, low: float, high: float) -> tuple[float, float]:
 
 
 @njit(cache=True, nogil=True)
-def _peaks(rows: Array, earliest: int, latest: int, absolute: bool) -> tuple[Array, Array]:
+def _peaks(rows: Array, limits: Array, absolute: bool) -> tuple[Array, Array]:
     lags, values = np.zeros(len(rows), np.int64), np.zeros(len(rows))
     for n, row in enumerate(rows):
+        earliest, latest = limits[0, n], limits[1, n]
         low, high = _extremes(row[: latest + 1], row[0], row[0])
         low, high = _extremes(row[len(row) + earliest :], low, high)
         largest = max(high, -low)

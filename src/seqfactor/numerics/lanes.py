@@ -1,4 +1,4 @@
-"""Four numbers as one, for compiled loops too short for the compiler to vectorise by itself.
+"""Four or eight numbers as one, for compiled loops that the compiler cannot vectorise by itself.
 
 LLVM turns these into the processor's vector instructions, whichever it has. Arrays are
 C-contiguous float64, and a position counts entries from the array's start.
@@ -9,68 +9,94 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES = 4
+LANES, WIDE = 4, 8
 intrinsic: Any = extending.intrinsic  # its callers do not pass the first argument
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _Lanes(types.Type):
-    pass
+    def __init__(self, width: int) -> None:
+        super().__init__(f"Lanes{width}")
+        self.vector = ir.VectorType(ir.DoubleType(), width)
 
 
-_lanes = _Lanes("Lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_lanes = _Lanes(LANES)
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, target: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [arguments[1]]), target.as_pointer())
 
 
-def _repeat(builder: Any, number: Any) -> Any:
-    vector = ir.Constant(_VECTOR, None)
-    for k in range(LANES):
+def _repeat(builder: Any, number: Any, kind: _Lanes = _lanes) -> Any:
+    vector = ir.Constant(kind.vector, None)
+    for k in range(kind.vector.count):
         vector = builder.insert_element(vector, number, ir.IntType(32)(k))
     return vector
 
 
-@intrinsic
-def load(_: Any, array: Any, position: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+def _makers(kind: _Lanes) -> tuple[Any, Any, Any]:
+    """Lanes from the entries at a position, from a number, and from one entry."""
 
-    return _lanes(array, types.intp), emit
+    @intrinsic
+    def load(_: Any, array: Any, position: Any) -> Any:
+        def emit(context: Any, builder: Any, *call: Any) -> Any:
+            return builder.load(_address(context, builder, *call, kind.vector), align=8)
+
+        return kind(array, types.intp), emit
+
+    @intrinsic
+    def repeated(_: Any, number: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _repeat(builder, arguments[0], kind)
+
+        return kind(types.float64), emit
+
+    @intrinsic
+    def each(_: Any, array: Any, position: Any) -> Any:
+        def emit(context: Any, builder: Any, *call: Any) -> Any:
+            entry = builder.load(_address(context, builder, *call, ir.DoubleType()))
+            return _repeat(builder, entry, kind)
+
+        return kind(array, types.intp), emit
+
+    return load, repeated, each
+
+
+load, repeated, each = _makers(_lanes)
+load_wide, repeated_wide, each_wide = _makers(_Lanes(WIDE))
 
 
 @intrinsic
 def store(_: Any, array: Any, position: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        address = _address(context, builder, signature, arguments, lanes.vector)
+        builder.store(arguments[2], address, align=8)
 
-    return types.void(array, types.intp, _lanes), emit
-
-
-@intrinsic
-def repeated(_: Any, number: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _repeat(builder, arguments[0])
-
-    return _lanes(types.float64), emit
+    return types.void(array, types.intp, lanes), emit
 
 
 @intrinsic
-def each(_: Any, array: Any, position: Any) -> Any:
-    """One entry in every lane."""
-
+def least(_: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return _repeat(
-            builder, builder.load(builder.bitcast(address, ir.DoubleType().as_pointer()))
+        return builder.select(builder.fcmp_ordered("<", *arguments), *arguments)
+
+    return left(left, left), emit
+
+
+@intrinsic
+def root(_: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind, name = (
+            ir.FunctionType(lanes.vector, [lanes.vector]),
+            f"llvm.sqrt.v{lanes.vector.count}f64",
         )
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
-    return _lanes(array, types.intp), emit
+    return lanes(lanes), emit
 
 
 @intrinsic
@@ -90,7 +116,7 @@ def where_above(_: Any, lanes: Any, limit: Any, values: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         above = builder.fcmp_ordered(">", arguments[0], _repeat(builder, arguments[1]))
-        return builder.select(above, arguments[2], ir.Constant(_VECTOR, None))
+        return builder.select(above, arguments[2], ir.Constant(_lanes.vector, None))
 
     return _lanes(_lanes, types.float64, _lanes), emit
 
@@ -101,12 +127,14 @@ def _define(operation: Any, instruction: str) -> None:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return getattr(builder, instruction)(*arguments, flags=["contract"])
 
-        return _lanes(_lanes, _lanes), emit
+        return left(left, left), emit
 
     @overload(operation)
     def for_lanes(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures
-        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+        alike = isinstance(left, _Lanes) and left == right
+        return (lambda left, right: apply(left, right)) if alike else None
 
 
 _define(operator.add, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
