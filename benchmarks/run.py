@@ -15,6 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import densities
+import distances
 import dynamic_baselines
 import dynamics
 import family
@@ -54,6 +55,8 @@ SECTIONS |= {"dmd": dynamics.against_pydmd, "averages": dynamics.against_pandas}
 SECTIONS |= {"plain": dynamic_baselines.report}
 SECTIONS |= {"hmmlearn": markov.against_hmmlearn, "solvers": markov.solvers}
 SECTIONS |= {"simulated": outlooks.coverage, "durations": outlooks.sizes}
+SECTIONS |= {"dtw": distances.against_dtaidistance, "modules": distances.others}
+SECTIONS["kshape"] = partial(distances.against_tslearn, public.FOLDER)
 if public.FOLDER.is_dir():
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
     SECTIONS["outlooks"] = partial(outlooks.public, public.FOLDER)
@@ -65,6 +68,7 @@ def machine():
     packages = ("numpy", "numba", "scikit-learn", "tensorly", "pyttb", "ipfn", "stepmix")
     packages += ("scipy", "ssalib", "changepoynt", "scikit-bio", "stumpy")
     packages += ("statsmodels", "deeptime", "pydmd", "hmmlearn", "pandas")
+    packages += ("dtaidistance", "tslearn", "affinewarp", "tensortools", "torchnmf", "torch")
     yield (
         f"{os.cpu_count()} {platform.machine()} cores; {blas['internal_api']} with "
         f"{blas.get('architecture')} kernels; Python {platform.python_version()}; "

@@ -101,6 +101,10 @@ CASES = {
     "GDPCA": Case(sf.GDPCA(2), LONG, kind="driven"),
     "TSPCA": Case(sf.TSPCA(2), LONG, kind="driven"),
     "HMM": Case(sf.HMM(2), kind="series"),
+    "KShape": Case(sf.KShape(3, n_init=2), (40, 24), kind="pulses"),
+    "MultiViewClustering": Case(sf.MultiViewClustering(3), TENSOR, kind="views"),
+    "WormTensor": Case(sf.WormTensor(3), (5, 40, 12), kind="noisy"),
+    "CCAAlignment": Case(sf.CCAAlignment(2), (30, 12), kind="batches"),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
@@ -147,6 +151,14 @@ def case(name, gaps=0.0):
             X = X @ (np.eye(6) + 0.3 * rng.random((6, 6)))
             X, y = X - X.min(), np.roll(X[:, 0], 1) + X[:, 1]
             gaps /= 5
+        case "pulses":
+            X += np.exp(-((np.arange(24) - 4 - 16 * rng.random((40, 1))) ** 2) / 8)
+        case "views":
+            X = X @ X.swapaxes(1, 2)
+        case "noisy":
+            X += rng.random(X.shape)
+        case "batches":
+            y = np.arange(len(X)) % 2
         case "response":
             y = 10 * X[:, 0].sum(axis=1)
         case "visits":
@@ -175,6 +187,11 @@ def output(model, X):
             if type(model) is sf.BoltzmannMachine
             else model.marginal([0, 1, 2])
         )
+    if isinstance(model, sf.MultiViewClustering | sf.WormTensor):
+        model._check_fitted()
+        return model.embedding_
+    if isinstance(model, sf.CCAAlignment):
+        return model.transform(X, np.arange(X.shape[0]) % 2)
     if not hasattr(model, "transform") and not hasattr(model, "predict"):
         return model.forecast(3)
     return model.transform(X) if hasattr(model, "transform") else model.predict(X)

@@ -31,6 +31,9 @@ NOT_FOR_PLAIN_TABLES = {
     sf.SpatialNMF: "it needs coordinates",
     sf.DelayEmbedding: "its rows are windows",
     sf.SubsequenceClustering: "it clusters windows, not rows",
+    sf.MultiViewClustering: "it takes square views",
+    sf.WormTensor: "it takes recordings",
+    sf.CCAAlignment: "it needs batches",
     sf.ManyBody: "it models one whole tensor",
     sf.TensorMixture: "it models one whole tensor, or categories",
     sf.BoltzmannMachine: "it takes categories",
@@ -53,6 +56,8 @@ def expected_failures(model):
         if getattr(model, "takes_complex", False):
             found["check_complex_data"] = "it takes complex data"
         return found
+    if isinstance(model, sf.KShape):
+        return {"check_clustering": "its blobs are series of two points, which have no shape"}
     return {"check_complex_data": "it takes complex data"} if isinstance(model, sf.Tucker) else {}
 
 

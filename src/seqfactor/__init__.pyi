@@ -5,10 +5,14 @@ from .core.errors import SeqfactorWarning as SeqfactorWarning
 from .diagnostics.bootstrap import factor_intervals as factor_intervals
 from .diagnostics.changes import change_points as change_points
 from .diagnostics.gradients.horseshoe import horseshoe as horseshoe
+from .methods.alignment.batches import CCAAlignment as CCAAlignment
 from .methods.alignment.distances import dtw as dtw
 from .methods.alignment.distances import dtw_path as dtw_path
 from .methods.alignment.distances import pairwise_distances as pairwise_distances
 from .methods.alignment.distances import sbd as sbd
+from .methods.alignment.kshape import KShape as KShape
+from .methods.alignment.multiview import MultiViewClustering as MultiViewClustering
+from .methods.alignment.worm import WormTensor as WormTensor
 from .methods.dynamics.arica import ARICA as ARICA
 from .methods.dynamics.dipls import DiPLS as DiPLS
 from .methods.dynamics.dmd import DMD as DMD

@@ -243,6 +243,38 @@ def changes(
 
 @app.command()
 @reads_data
+def cluster(
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A file of series, or a folder of recordings.")
+    ],
+    clusters: Annotated[int, Option(metavar="K", help="The number of clusters.")],
+    out: Table = None,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A PNG, SVG or PDF; by default a PNG beside --out."),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(metavar="NAME", help="sbd (for a file), msbd (for a folder), dtw or euclidean."),
+    ] = None,
+    max_shift: Annotated[
+        int | None, Option(metavar="N", help="The largest lag, or DTW's band, in steps.")
+    ] = None,
+    order: Annotated[str, Option(metavar="NAME", help="The axis of time.")] = "auto",
+    seed: Seed = 0,
+    force: Force = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Cluster series by their shape, or the cells of several recordings."""
+    from seqfactor.workflows.clustering.command import Request, cluster_path
+
+    request = Request(clusters, metric and metric.lower(), max_shift, order, seed, reading)
+    print(cluster_path(data, out, plot, force, request), file=sys.stdout if out else sys.stderr)
+
+
+@app.command()
+@reads_data
 def fit(
     name: Annotated[str, Argument(metavar="NAME", help="A model from `seqfactor methods`.")],
     data: Data,

@@ -15,7 +15,9 @@ _NOT_FILES = ("strength", "modes", "nodes", "tensors")
 def _file(key: str, path: str) -> Any:
     if key == "init":
         return seqfactor.load(path)
-    if key != "groups":
+    if key == "batch" and not Path(path).is_file():
+        return path  # a column that describes the rows
+    if key not in ("groups", "batch"):
         table = seqfactor.read(path)
         return table.to_pandas() if table.ndim < 3 else table
     from seqfactor.io.options import Options

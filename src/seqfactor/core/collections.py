@@ -32,7 +32,7 @@ class Collection:
             return pd.Series(values, self.names)
         return pd.DataFrame(values, self.names, columns, copy=False)
 
-    def which(self, chosen: Array) -> str:
+    def which(self, chosen: Any) -> str:
         return listing(np.flatnonzero(chosen) if self.names is None else self.names[chosen])
 
     def like(self, count: int, channels: pd.Index | None) -> Ragged:
@@ -140,10 +140,6 @@ def collection(X: Any, order: Any, who: str) -> Collection:
     except InputError as error:
         hint = " Pass series of unequal length as a list, unpadded." * ("NaN," in str(error))
         raise InputError(f"{error}{hint}") from None
-    values = in_time(values, labels, time).transpose(first, time, *rest)
-    count, length = values.shape[:2]
-    series = Ragged(
-        np.ascontiguousarray(values).reshape(count * length, -1), np.full(count, length)
-    )
+    series = Ragged.of_rows(in_time(values, labels, time).transpose(first, time, *rest))
     names = None if labels.kind == "array" else labels.index(first)
     return Collection(series, names, labels.indexes[rest[0]] if rest else None, not rest)

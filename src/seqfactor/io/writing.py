@@ -44,6 +44,16 @@ def check_outputs(source: Path, targets: Mapping[str, Path | None], force: bool)
         raise InputError(f"{', '.join(first)} and {last} must be different files.")
 
 
+def check_picture(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot takes a .png, .svg or .pdf file, not {path.name!r}.")
+
+
+def write_picture(path: Path, figure: Any) -> None:
+    with staged(path.parent, [path.name]) as scratch:
+        figure.savefig(scratch / path.name, dpi=130)
+
+
 @contextmanager
 def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Yield a scratch folder, then move its contents into ``folder`` in place of ``names``.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from seqfactor.numerics.products import Array
@@ -27,6 +28,14 @@ def correlate(x: Array, y: Array, size: int, channels: bool = False) -> Array:
     if channels:
         products = products.sum(axis=-2) if products.shape[-2] > 1 else products[..., 0, :]
     return fft.irfft(products, size)
+
+
+def advanced(series: Array, lags: Array) -> Array:
+    """Each series (series x channels x steps) moved earlier by its lag, with zeros let in."""
+    margin, length = int(np.abs(lags).max(initial=0)), series.shape[-1]
+    padded = np.zeros((*series.shape[:-1], length + 2 * margin), series.dtype)
+    padded[..., margin : margin + length] = series
+    return sliding_window_view(padded, length, -1)[np.arange(len(series)), :, margin + lags]
 
 
 def peaks(

@@ -85,14 +85,19 @@ def _advance(
             if channel:
                 for i in range(count):
                     costs[i] += (a[i] - b[i]) ** 2
+            elif rules.weighted and len(x) == 1:  # which spares the root
+                for i in range(count):
+                    costs[i] = abs(a[i] - b[i])
             else:
                 for i in range(count):
                     costs[i] = (a[i] - b[i]) ** 2
+        for i in range(count if rules.weighted and len(x) > 1 else 0):
+            costs[i] = sqrt(costs[i])
         corner, side = table[(k - 2) % depth, at:], table[(k - 1) % depth, at:]
         cells = table[k % depth, at:]
         if rules.weighted:
             for i in range(count):
-                c = sqrt(costs[i])
+                c = costs[i]
                 cells[i + 1] = c + min(corner[i] + c, min(side[i], side[i + 1]))
         else:
             for i in range(count):
@@ -147,7 +152,7 @@ def warp(
         if trace or rules.limit < inf:
             start = max(low - 1, 0)
             edge = table[[(first - 2) % len(table), (first - 1) % len(table)], start : high + 3]
-            checkpoints.append((first, start, edge if trace else None))
+            checkpoints.append((first, start, edge if trace else edge[:, :0].copy()))
             reached = min(edge.min(), last.min()) - first_cost * rules.weighted
             if first and reached > rules.limit and not rules.open_begin:
                 return inf, np.empty((0, 2), np.int64)

@@ -28,7 +28,7 @@ def bridge_gaps(times: Array, rows: Array) -> Array:
     """Fill each column's gaps by straight lines, in place. That can add no rhythm of its own."""
     for column in rows.T if np.isnan(rows).any() else ():
         gaps = np.isnan(column)
-        if gaps.any():
+        if gaps.any() and not gaps.all():
             column[gaps] = np.interp(times[gaps], times[~gaps], column[~gaps])
     return rows
 

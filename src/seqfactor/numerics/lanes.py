@@ -26,7 +26,7 @@ _lanes = _Lanes(LANES)
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, target: Any) -> Any:
+def _address(context: Any, builder: Any, target: Any, signature: Any, arguments: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), target.as_pointer())
 
@@ -44,7 +44,7 @@ def _makers(kind: _Lanes) -> tuple[Any, Any, Any]:
     @intrinsic
     def load(_: Any, array: Any, position: Any) -> Any:
         def emit(context: Any, builder: Any, *call: Any) -> Any:
-            return builder.load(_address(context, builder, *call, kind.vector), align=8)
+            return builder.load(_address(context, builder, kind.vector, *call), align=8)
 
         return kind(array, types.intp), emit
 
@@ -58,7 +58,7 @@ def _makers(kind: _Lanes) -> tuple[Any, Any, Any]:
     @intrinsic
     def each(_: Any, array: Any, position: Any) -> Any:
         def emit(context: Any, builder: Any, *call: Any) -> Any:
-            entry = builder.load(_address(context, builder, *call, ir.DoubleType()))
+            entry = builder.load(_address(context, builder, ir.DoubleType(), *call))
             return _repeat(builder, entry, kind)
 
         return kind(array, types.intp), emit
@@ -73,7 +73,7 @@ load_wide, repeated_wide, each_wide = _makers(_Lanes(WIDE))
 @intrinsic
 def store(_: Any, array: Any, position: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, lanes.vector)
+        address = _address(context, builder, lanes.vector, signature, arguments)
         builder.store(arguments[2], address, align=8)
 
     return types.void(array, types.intp, lanes), emit

@@ -16,6 +16,12 @@ class Ragged:
     values: Array
     lengths: Array
 
+    @classmethod
+    def of_rows(cls, rows: Array) -> "Ragged":
+        """From series x steps, or series x steps x channels."""
+        values = np.ascontiguousarray(rows, np.float64).reshape(len(rows) * rows.shape[1], -1)
+        return cls(values, np.full(len(rows), rows.shape[1]))
+
     def __len__(self) -> int:
         return len(self.lengths)
 

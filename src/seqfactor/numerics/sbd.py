@@ -75,6 +75,6 @@ def all_matches(
         spectra = fft.rfft(x, size)
         others = spectra if same else fft.rfft(y, size)
         found = best_matches(spectra, others, size, -limits[0], limits[1], absolute, same, tick)
-        for whole, part in zip((lags, values), found):
-            whole[np.ix_(down, across)] = np.triu(part, 1) if same else part
+        at = np.ix_(down, across)
+        lags[at], values[at] = (np.triu(part, 1) if same else part for part in found)
     return lags, values

@@ -11,6 +11,7 @@ from seqfactor.core.ordering import coordinates
 from seqfactor.core.space import points_for
 from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
 from seqfactor.report.dynamics import plot_dynamics
 from seqfactor.report.gradient import draw_gradient
 from seqfactor.report.outlook import Forecast
@@ -41,7 +42,7 @@ def _scene(model: Any) -> Scene:
     return Scene(model, order, places=places)
 
 
-def plot(model: Any, n_components: int = 10) -> Figure:
+def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     """Draw a fitted model: a row for each component, and a panel for each axis.
 
     The ordered axis, and any other along which the factors run smoothly, is a curve. An axis with
@@ -49,12 +50,16 @@ def plot(model: Any, n_components: int = 10) -> Figure:
     diagram of its axes and interactions, followed by their effects. `SSA` shows its trend, cycles
     and rest, `SubsequenceClustering` its centres, and a `horseshoe` its arch and how it unfolds.
     A dynamic model shows its patterns, modes or matrices, and a `forecast` its intervals.
+    `KShape` shows its clusters, a clustering of views their consensus and weights, and
+    `CCAAlignment` its batches before and after.
 
     Parameters
     ----------
     model : fitted model, or the result of `analyze`, `forecast` or `horseshoe`
     n_components : int, default=10
         The most components, or effects, to draw.
+    X : series, optional
+        For `KShape`, the series to draw over their centres.
 
     Returns
     -------
@@ -70,6 +75,12 @@ def plot(model: Any, n_components: int = 10) -> Figure:
         return plot_parts(fitted, n_components)
     if type(model).__module__.startswith("seqfactor.methods.dynamics"):
         return plot_dynamics(model, n_components)
+    if hasattr(model, "view_weights_"):
+        return plot_consensus(model)
+    if hasattr(model, "unaligned_"):
+        return plot_batches(model)
+    if hasattr(model, "cluster_centers_") and hasattr(model, "align"):
+        return plot_shapes(model, X)
     if hasattr(model, "cluster_centers_"):
         return plot_centres(model)
     if isinstance(model, Horseshoe):

@@ -78,7 +78,8 @@ def scoring_method(model: Any) -> Any:
     if hasattr(model, "monitor"):
         return model.predict if is_regressor(model) else model.monitor
     if not any(hasattr(model, name) for name in names):
-        raise InputError(f"{type(model).__name__} takes no new data. Use `seqfactor forecast`.")
+        command = "forecast" if hasattr(model, "forecast") else "cluster"
+        raise InputError(f"{type(model).__name__} takes no new data. Use `seqfactor {command}`.")
     return next(getattr(model, name) for name in names if hasattr(model, name))
 
 

@@ -198,7 +198,7 @@ def sbd(
     .. [1] Paparrizos and Gravano (2015), SIGMOD, 1855.
     .. [2] Tsuyuzaki et al. (2023), BMC Bioinformatics 24, 254.
     """
-    xs, ys = (Ragged(values, np.array([len(values)])) for values in pair(x, y, "SBD"))
+    xs, ys = (Ragged.of_rows(values[None]) for values in pair(x, y, "SBD"))
     if standardize:
         xs, ys = xs.standardized(), ys.standardized()
     lags, values = all_matches(xs, ys, _reach("max_shift", max_shift), absolute, lambda: None)
@@ -232,6 +232,13 @@ def distances(xs: Ragged, ys: Ragged | None, metric: str, **options: Any) -> Arr
         raise InputError("The Euclidean distance needs series of one length. Use metric='dtw'.")
     rows = [side.values.reshape(len(side), -1) for side in sides]
     return unit * (squareform(pdist(*rows)) if ys is None else cdist(*rows))
+
+
+def distances_within(series: Ragged, metric: str, max_shift: int | None) -> Array:
+    """Those of one set, with one limit for SBD's lag and DTW's band."""
+    return distances(
+        series, None, metric, **{"radius" if metric == "dtw" else "max_shift": max_shift}
+    )
 
 
 def pairwise_distances(

@@ -5,10 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from seqfactor.core.errors import InputError
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
-from seqfactor.io.writing import check_outputs, staged, write_to
+from seqfactor.io.writing import check_outputs, check_picture, write_picture, write_to
 from seqfactor.report.outlook import Forecast
 from seqfactor.workflows.choices import choose_order
 from seqfactor.workflows.forecasting.forecast import forecast
@@ -25,8 +24,7 @@ def forecast_file(
     """Write the forecast laid out like the data; and, if asked, its intervals and a picture."""
     check_outputs(source, targets, force)
     out, details, picture = targets.values()
-    if picture is not None and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot takes a .png, .svg or .pdf file, not {picture.name!r}.")
+    check_picture(picture)
     data = read(source, **reading)
     data, ordered, _ = choose_order(data.T if data.shape[0] == 1 else data, order, Options())
     if ordered is not None and ordered.name not in data.dims:
@@ -46,6 +44,5 @@ def forecast_file(
         bounds = {name: getattr(result, name).values.ravel() for name in ("mean", "lower", "upper")}
         write_to(details, pd.DataFrame(bounds, cells))
     if picture is not None:
-        with staged(picture.parent, [picture.name]) as scratch:
-            result.plot().savefig(scratch / picture.name, dpi=130)
+        write_picture(picture, result.plot())
     return result

@@ -1,0 +1,1 @@
+"""`seqfactor cluster`."""
