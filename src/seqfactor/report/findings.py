@@ -8,6 +8,7 @@ import pandas as pd
 
 from seqfactor.core.errors import counted, percent
 from seqfactor.core.ordering import quantity
+from seqfactor.diagnostics.derivatives import find_derivatives
 from seqfactor.diagnostics.oscillation.table import FEWEST_POINTS
 from seqfactor.diagnostics.stability import STABLE
 from seqfactor.numerics.components import is_redundant
@@ -53,6 +54,7 @@ def findings(result: "Result") -> list[str]:
         *_gradient(result),
         opening,
         *_verdicts(result),
+        *_shifts(result),
         *_fit_cautions(result),
         *_data_cautions(result),
     ]
@@ -124,11 +126,43 @@ def _verdicts(result: "Result") -> Iterator[str]:
         yield f"{subject} from each step to the next, which is usually a batch effect."
 
 
+def _shifts(result: "Result") -> Iterator[str]:
+    model = result.model
+    if (table := result.shifts) is not None:
+        for k, (_, column) in enumerate(table.items()):
+            if not column.any():
+                yield f"Component {k + 1} shows no shifts."
+                continue
+            sizes = np.abs(model.factors_[model.sample_axis_][:, k])
+            sure = column[sizes >= 0.3 * np.quantile(sizes, 0.9)]  # a faint slice's shift is noise
+            span = quantity(np.ptp(sure), table.attrs["unit"])
+            first, last = label_text(sure.idxmin()), label_text(sure.idxmax())
+            yield (
+                f"Component {k + 1} comes first in {table.index.name} {first}, and {span} later "
+                f"in {last}."
+            )
+    elif result.order is not None:
+        for found in find_derivatives(model, result.order.axis, result.residuals.values)[:3]:
+            one = found.first + 1
+            if found.second is None:
+                what = f"The residuals hold the derivative of component {one}"
+            elif found.copies:
+                pair = f"components {one} and {found.second + 1}"
+                what = f"The difference of {pair} is the derivative of their sum"
+            else:
+                what = f"Component {found.second + 1} is the derivative of component {one}"
+            yield (
+                f"{what} (cosine {found.cosine:.2f}). The likely cause is one pattern that is "
+                f"shifted along {result.order.name} from one {result.data.dims[found.axis]} to "
+                "the next. --model shifted fits such shifts."
+            )
+
+
 def _fit_cautions(result: "Result") -> Iterator[str]:
     model = result.model
     when = "from start to start" if model.identifiable else "when half of the data are left out"
     yield from _shaky(result, when)
-    if is_redundant(model.weights_, [factor.T for factor in model.factors_]):
+    if model.additive and is_redundant(model.weights_, [factor.T for factor in model.factors_]):
         yield "At least one component is redundant: the data hold fewer. Lower the rank."
     elif result.data.ndim > 2 and model.degeneracy_ < -0.85:
         yield "Two components nearly cancel, so neither can be read alone. Lower the rank."

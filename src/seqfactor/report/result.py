@@ -84,6 +84,11 @@ class Result:
         return {self.data.dims[0]: courses.set_axis(names, axis=1), variable: alone}
 
     @property
+    def shifts(self) -> pd.DataFrame | None:
+        """For a shifted model, each component's delays in the units of the ordered axis."""
+        return self.model.shift_table() if hasattr(self.model, "shift_table") else None
+
+    @property
     def findings(self) -> list[str]:
         """What was found, in plain sentences."""
         return findings(self)
