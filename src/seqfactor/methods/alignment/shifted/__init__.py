@@ -1,0 +1,1 @@
+"""Factor models in which each channel or trial sees each waveform after its own delay."""

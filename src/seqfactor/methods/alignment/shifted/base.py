@@ -1,0 +1,411 @@
+"""What the shifted models share: their axes, the course of a fit, and the fitted model."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from math import prod, sqrt
+from re import IGNORECASE, fullmatch
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.driver import Driver, Run, record
+from seqfactor.core.errors import InputError, SeqfactorWarning, listing, require_memory, warn
+from seqfactor.core.factor_model import FactorModel, _cast, _result_type
+from seqfactor.core.labels import (
+    Labels,
+    as_array,
+    component_names,
+    in_order_of,
+    positions_of,
+    sliced,
+)
+from seqfactor.core.parameters import (
+    NON_NEGATIVE,
+    NonNegative,
+    OptionalAxis,
+    PositiveInt,
+    Seed,
+    generator,
+    one_of,
+    optional,
+)
+from seqfactor.core.sequences import timeline
+from seqfactor.core.tensors import numeric, to_data
+from seqfactor.methods.alignment.shifted.descent import CUSHION, FLOOR, Parts, Signs, Sweep
+from seqfactor.methods.alignment.shifted.evidence import centred, pruned
+from seqfactor.methods.alignment.shifted.search import Search, strong
+from seqfactor.methods.alignment.shifted.slices import Placed, Slices, Stack
+from seqfactor.methods.lowrank.alternating import restraint
+from seqfactor.methods.lowrank.cp import CP
+from seqfactor.numerics.components import congruence, degeneracy, fix_signs, normalise, peak_signs
+from seqfactor.numerics.delays import Circle
+from seqfactor.numerics.gaps import mean_over
+from seqfactor.numerics.masked import MaskedData, StoredData
+from seqfactor.numerics.products import Array, row_squares
+
+_TRIALS = r"(trial|epoch|sweep|rep|repeat|replicate|repetition|run)s?([ _.]?(id|number))?"
+
+
+@dataclass(eq=False, repr=False)
+class ShiftedModel(FactorModel):
+    """A sum of components whose waveforms reach each slice of the sample axis after a delay.
+
+    Inside, the data are a stack of (fibres, slices, time): the slices lie along the sample axis,
+    and a fibre is one position on all remaining axes.
+    """
+
+    n_components: PositiveInt = 2
+    _: KW_ONLY
+    max_shift: Annotated[float | None, optional(NON_NEGATIVE)] = None
+    boundary: Annotated[str, one_of("pad", "wrap")] = "pad"
+    n_init: PositiveInt = 3
+    max_iter: PositiveInt = 2000
+    tol: NonNegative = 1e-6
+    shrinkage: NonNegative = 0.1
+    sample_axis: OptionalAxis = None  # type: ignore[assignment]
+    random_state: Seed = None
+
+    additive: ClassVar[bool] = False
+    fourier: ClassVar[bool] = True  # whether delays are Fourier's, or by linear interpolation
+    levels: ClassVar[int] = 0  # 1 if each slice has a constant of its own
+    usual_reach: ClassVar[int] = 10  # the default max_shift is the length of a record over this
+
+    @abstractmethod
+    def _nonnegative_axes(self, labels: Labels) -> list[int]: ...
+
+    def _time_axis(self, labels: Labels) -> int:
+        return 0 if self.order is None else labels.axis(self.order, "order")
+
+    def _default_axis(self, candidates: list[int], time: int) -> int:
+        return candidates[0]
+
+    def _sample_axis(self, labels: Labels) -> int:
+        time = self._time_axis(labels)
+        others = [axis for axis in range(len(labels.shape)) if axis != time]
+        if self.sample_axis is None:
+            named = [d for d in others if fullmatch(_TRIALS, str(labels.names[d]), IGNORECASE)]
+            return named[0] if named else self._default_axis(others, time)
+        if (axis := labels.axis(self.sample_axis, "sample_axis")) == time:
+            raise InputError(
+                f"sample_axis={self.sample_axis!r} is the time axis, order={self.order!r}. Name "
+                f"the axis whose slices are shifted: {listing(labels.names[d] for d in others)}."
+            )
+        return axis
+
+    def _axes(self) -> list[int]:
+        """The user's axes in the order of a stack."""
+        last = [self.sample_axis_, self.timeline_.axis]
+        return [*(d for d in range(len(self.timeline_.labels.shape)) if d not in last), *last]
+
+    def _stacked(self, data: StoredData) -> tuple[Array, Array | None, float]:
+        """The stack with zeros in its gaps and a mean square of 1, its mask, and its scale."""
+        line, axes = self.timeline_, self._axes()
+        values = np.moveaxis(data.to_array().transpose(axes), -1, 0)
+        values = np.moveaxis(line.placed(values), 0, -1)
+        scale = sqrt(data.sum_squares / data.n_observed) or 1.0
+        values = np.divide(values, scale, order="C", dtype=float).reshape(-1, *values.shape[-2:])
+        if not (gaps := np.isnan(values)).any():
+            return values, None, scale
+        values[gaps] = 0
+        return values, 1.0 - gaps, scale
+
+    def _reach(self, name: str, value: float, length: int) -> float:
+        if value > length / 2:
+            raise InputError(
+                f"{name}={value!r} is more than half of the {length} steps along "
+                f"{self.timeline_.labels.names[self.timeline_.axis]!r}. Give at most "
+                f"{length // 2}, or name the time axis with order=."
+            )
+        return float(value)
+
+    def _reaches(self, length: int) -> tuple[float, float]:
+        """The largest shifts of a slice and of a fibre."""
+        given = length // self.usual_reach if self.max_shift is None else self.max_shift
+        return self._reach("max_shift", given, length), 0.0
+
+    def _circle(self) -> Circle:
+        length, size = self.timeline_.length, len(self.waveforms_)
+        return Circle(length, size, (size - length) // 2, self.fourier)
+
+    def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
+        rank, rng, array = self.n_components, generator(self.random_state), data.to_array()
+        self.timeline_ = timeline(array, labels, self.order)
+        axes, length = self._axes(), self.timeline_.length
+        slices = data.shape[self.sample_axis_]
+        need = 64.0 * array.size + 8.0 * rank * (rank * 50 + length * (8 * slices + 40))
+        require_memory(need, f"n_components={rank}", "Ask for fewer, or fit a part of the data.")
+        reaches = self._reaches(length)
+        self.max_shift_, self.nonnegative_axes_ = reaches[0], self._nonnegative_axes(labels)
+        *others, loads, waveforms = (axis in self.nonnegative_axes_ for axis in axes)
+        values, mask, scale = self._stacked(data)
+        sweep = Sweep(
+            values,
+            mask,
+            tuple(data.shape[axis] for axis in axes[:-2]),
+            Circle.around(length, sum(reaches) * (self.boundary == "pad"), self.fourier),
+            Signs(waveforms, loads, tuple(others)),
+            np.outer(reaches, np.arange(rank + self.levels) < rank),
+            restraint(data, rank, self.shrinkage) * scale**2 * isinstance(data, MaskedData),
+            self.levels,
+        )
+        sweep, run = self._solve(sweep, rng)
+        record(self, np.sqrt(np.maximum(np.array(run.history) - CUSHION, 0)), run.converged)
+        self._finish(sweep, Parts.of(run.state), scale * unit)
+
+    def _solve(self, sweep: Sweep, rng: np.random.Generator) -> tuple[Sweep, Run]:
+        """The fit, and the sweep that holds still the components without shifts."""
+        parts = plain = self._plain(sweep, rng)
+        if sweep.limits.any():
+            sweep, parts = pruned(sweep, Search(sweep, rng).best(plain, self.n_init), plain)
+            parts = centred(sweep, parts, True)
+        run = Driver(self.max_iter, self.tol, FLOOR, explore=False).run(sweep, parts.state)
+        run.state = centred(sweep, Parts.of(run.state), False).state
+        return sweep, run
+
+    def _plain(self, sweep: Sweep, rng: np.random.Generator) -> Parts:
+        """The fit without shifts."""
+        signs, circle, rank = sweep.signs, sweep.circle, self.n_components
+        values = sweep.values if sweep.mask is None else np.where(sweep.mask, sweep.values, np.nan)
+        if sweep.flat:
+            levels = mean_over(values, (0, 2))
+            values = values - levels
+        shifting = bool(sweep.limits.any())
+        model = CP(
+            rank,
+            nonnegative=[*signs.others, signs.loads, signs.waveforms],
+            n_init=1 if shifting else self.n_init,
+            max_iter=200 if shifting else 5000,
+            shrinkage=self.shrinkage,
+            random_state=rng,
+        )
+        with warnings.catch_warnings(action="ignore", category=SeqfactorWarning):
+            model.fit(values.reshape(*sweep.sizes, *values.shape[1:]))
+        *others, loads, waveforms = (factor.T for factor in model.factors_)
+        loads = loads * model.weights_[:, None]
+        waveforms = np.array([circle.extended(waveform) for waveform in waveforms])
+        if sweep.flat:
+            loads = np.vstack([loads, levels.ravel()])
+            waveforms = np.vstack([waveforms, np.ones(circle.size)])
+        offsets = np.zeros((len(loads), len(values)))
+        return Parts(waveforms, loads, np.zeros(loads.shape), offsets, tuple(others)).copy()
+
+    def _finish(self, sweep: Sweep, parts: Parts, unit: float) -> None:
+        """Fix scale, sign and order, and give the slices what ``transform`` would."""
+        rank, axes, window = self.n_components, self._axes(), sweep.circle.window
+        strength, parts = sweep.strength(parts, sweep.objective(parts)), parts.copy()
+        if sweep.flat:
+            means = parts.waveforms[:rank, window].mean(axis=1, keepdims=True)
+            parts.waveforms[:rank] -= means
+            parts.loads[rank] += means[:, 0] @ parts.loads[:rank]
+        sizes, others = normalise(parts.others) if parts.others else (1.0, [])
+        norms = np.sqrt(row_squares(parts.waveforms[:, window]))
+        norms[rank:], norms[norms == 0] = 1.0, 1.0
+        parts = parts._replace(
+            waveforms=parts.waveforms / norms[:, None],
+            loads=parts.loads * (sizes * norms)[:, None],
+            others=tuple(others),
+        )
+        slices = sweep.slices(parts, strength)
+        placed = slices.refine(parts.loads, parts.shifts, 50)
+        if self.tol > 0:
+            placed = self._placed(slices, sweep.stack(parts)).or_else(placed)
+        parts = parts._replace(loads=placed.loads, shifts=placed.shifts * (placed.loads != 0))
+
+        factors = [*parts.others, parts.loads, parts.waveforms[:, window]]
+        free = [k for k in (-1, *range(len(axes) - 1)) if axes[k] not in self.nonnegative_axes_]
+        signed = fix_signs([factor[:rank] for factor in factors], free)
+        if len(free) > 1 and free[0] == -1:
+            parts.waveforms[:rank] *= peak_signs(factors[-1][:rank])
+        weights, (loads,) = normalise([signed[-2]])
+        signed[-2], signed[-1] = loads, self.timeline_.rows(signed[-1].T).T
+        ranking = np.argsort(-weights, kind="stable")
+        self._store([signed[k][ranking] for k in np.argsort(axes)], weights[ranking] * unit, 0.0)
+        self.waveforms_, self.shifts_ = parts.waveforms[ranking].T, parts.shifts[ranking].T
+        self.shifted_, self.ridge_ = sweep.limits[0, ranking] > 0, slices.ridge[ranking]
+        self._keep(parts.take([*ranking, *range(rank, len(parts.loads))]), unit)
+        rest = sweep.values - self._model(self._parts(unit))
+        rest = rest if sweep.mask is None else rest * sweep.mask
+        self.error_ = sqrt(np.vdot(rest, rest) / sweep.total)
+        self._warn_of_doubts(sweep.circle)
+
+    def _keep(self, parts: Parts, unit: float) -> None:
+        """Store what only this model has."""
+
+    def _warn_of_doubts(self, circle: Circle) -> None:
+        parts, rank = self._parts(self.weights_[0] or 1.0), self.n_components_
+        courses = circle.delayed(parts.waveforms, parts.shifts) * parts.loads[..., None]
+        terms = [courses[:rank].reshape(rank, -1), parts.gains[:rank]]
+        self.degeneracy_ = degeneracy(terms)
+        if np.linalg.eigvalsh(congruence(terms, terms))[0] < 1e-9 or (
+            self.weights_[-1] <= 1e-7 * self.weights_[0]
+        ):
+            warn(f"At least one of the {rank} components is redundant. Lower n_components.")
+        elif self.degeneracy_ < -0.85:
+            warn(
+                f"The fit is degenerate: two components nearly cancel (cosine "
+                f"{self.degeneracy_:.2f}), so neither can be read alone. Lower n_components."
+            )
+        heeded = strong(parts.loads[:rank]) & self.shifted_[:, None]
+        pinned = np.sum(heeded & (np.abs(self.shifts_.T) > 0.999 * self.max_shift_), axis=1)
+        if (many := pinned > np.maximum(0.2 * heeded.sum(axis=1), 1)).any():
+            warn(
+                f"{pinned[many][0]} shifts of component {many.argmax() + 1} have stopped at "
+                f"max_shift={self.max_shift_:g}, and may be larger. Raise max_shift."
+            )
+
+    def _parts(self, unit: float = 1.0) -> Parts:
+        """The fitted model, for data in this unit."""
+        others = tuple(self.factors_[axis].T for axis in self._axes()[:-2])
+        loads = (self.factors_[self.sample_axis_] * (self.weights_ / unit)).T
+        offsets = np.zeros((len(loads), prod(factor.shape[1] for factor in others)))
+        return Parts(self.waveforms_.T, loads, self.shifts_.T, offsets, others).copy()
+
+    def _model(self, parts: Parts) -> Array:
+        stack = self._circle().mix(parts.waveforms, parts.mixing)
+        # A delay by a fraction of a step rings a little below zero.
+        return np.maximum(stack, 0, out=stack) if self.nonnegative_input else stack
+
+    def _placed(self, slices: Slices, stack: Stack) -> Placed:
+        """Fit slices from nothing. One that calls for it beyond doubt may shift every component."""
+        placed, rank = slices.solve(), len(slices.limits) - self.levels
+        if slices.limits[:rank].all() or not self.max_shift_:
+            return placed
+        freed = replace(slices, limits=self.max_shift_ * (np.arange(len(slices.limits)) < rank))
+        other = freed.solve()
+        total = np.einsum("jkt,jkt->k", stack.values, stack.values)
+        seen = stack.values[:, 0].size if stack.mask is None else stack.mask.sum(axis=(0, 2))
+        spare = np.maximum(seen - 2 * rank - self.levels, 0)
+        ratio = (total - other.falls + 1e-6 * total) / (
+            total - placed.falls + 1e-6 * total + 1e-200
+        )
+        return placed.or_else(other, (ratio < 0.25) & (ratio ** (spare / 2) < 1e-12) & (total > 0))
+
+    def _new_parts(self, data: StoredData, unit: float) -> Parts:
+        """The model of new slices, in the user's units."""
+        parts, (values, mask, scale) = self._parts(), self._stacked(data)
+        stack, extra = Stack(values, mask, parts.gains, parts.offsets), (0, self.levels)
+        slices = Slices(
+            stack.compressed(),
+            self._circle(),
+            parts.waveforms,
+            np.pad(self.max_shift_ * self.shifted_, extra),
+            self.sample_axis_ in self.nonnegative_axes_,
+            np.pad(self.ridge_, extra),
+        )
+        loads, shifts, _ = self._placed(slices, stack)
+        return parts._replace(loads=loads * scale * unit, shifts=shifts * (loads != 0))
+
+    def _project(self, data: StoredData, labels: Labels, unit: float) -> Array:
+        return self._new_parts(data, unit).loads[: self.n_components_]
+
+    def _array(self, parts: Parts) -> Array:
+        """The model's values, with the user's axes."""
+        shape = (*(factor.shape[1] for factor in parts.others), parts.loads.shape[1], -1)
+        size = 16.0 * prod(shape[:-1]) * self.timeline_.length
+        require_memory(size, "The reconstruction", "Ask for a slice of it.")
+        array = np.moveaxis(self._model(parts).reshape(shape), -1, 0)
+        return np.moveaxis(self.timeline_.rows(array), 0, -1).transpose(np.argsort(self._axes()))
+
+    def reconstruct(self, where: Mapping[int | str, Any] | None = None) -> Any:
+        """The model's version of the training data, gaps included.
+
+        ``where`` picks a slice: it maps axes to a label or a list of labels, or to a ``slice``
+        of positions. On an axis without labels, positions are the labels.
+        """
+        self._check_fitted()
+        parts, (chosen, labels) = self._parts(), sliced(self.labels_, where or {})
+        *fibres, rows, steps = (chosen.get(axis, slice(None)) for axis in self._axes())
+        offsets = parts.offsets.reshape(-1, *(factor.shape[1] for factor in parts.others))
+        for axis, wanted in enumerate(fibres):
+            offsets = offsets[(slice(None),) * (axis + 1) + (wanted,)]
+        others = tuple(factor[:, wanted] for factor, wanted in zip(parts.others, fibres))
+        loads, shifts = parts.loads[:, rows], parts.shifts[:, rows]
+        parts = Parts(parts.waveforms, loads, shifts, offsets.reshape(len(loads), -1), others)
+        array = self._array(parts.copy())[(slice(None),) * self.timeline_.axis + (steps,)]
+        return labels.attach(_cast(array, self.dtype_))
+
+    def inverse_transform(self, scores: Any, shifts: Any = None) -> Any:
+        """The slices that these scores and shifts stand for.
+
+        ``shifts`` are in steps, as from `find_shifts`, and 0 gives the slices without delays.
+        The scores of the training data need none.
+        """
+        self._check_fitted()
+        (loads, given), parts, rank = self._by_component(scores), self._parts(), self.n_components_
+        fitted = parts.loads[:rank]
+        own = loads.shape == fitted.shape and np.allclose(
+            loads, fitted, rtol=0, atol=1e-4 * np.abs(fitted).max()
+        )
+        if not own:
+            if shifts is None and parts.shifts.any():
+                raise InputError(
+                    "These are not the scores of the training data, so their shifts are unknown. "
+                    "Give shifts=model.find_shifts(X), or shifts=0 for slices without delays."
+                )
+            blank = np.zeros((len(parts.loads), loads.shape[1]))
+            parts = parts._replace(loads=blank, shifts=blank.copy())
+        parts.loads[:rank] = loads
+        if shifts is not None:
+            steps = self._by_component(
+                np.full(loads.T.shape, shifts) if np.isscalar(shifts) else shifts
+            )[0]
+            if steps.shape != loads.shape or np.abs(steps).max() > self.max_shift_ * (1 + 1e-6):
+                raise InputError(
+                    f"shifts has {steps.shape[1]} rows and reaches {np.abs(steps).max():g} steps. "
+                    f"Give {loads.shape[1]} rows, within max_shift={self.max_shift_:g}."
+                )
+            parts.shifts[:rank] = steps
+        labels = self.labels_.along(self.sample_axis_, loads.shape[1], given.indexes[0])
+        return labels.attach(_cast(self._array(parts), self.dtype_))
+
+    def _by_component(self, table: Any) -> tuple[Array, Labels]:
+        values, given = numeric(table)
+        if values.ndim != 2 or values.shape[1] != self.n_components_:
+            raise InputError(
+                f"Scores and shifts need one column for each of the {self.n_components_} "
+                f"components, and these have the shape {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            raise InputError("The scores or shifts hold NaN or infinity. Give finite numbers.")
+        names = component_names(self.n_components_)
+        if given.indexes[1] is not None and given.indexes[1].isin(names).all():
+            values = values[:, positions_of(names, given.indexes[1], "component")]
+        return values.T.astype(float), given
+
+    def _refitted(self, X: Any) -> tuple[Any, Labels, Parts]:
+        values, labels = self._new_values(X)
+        return values, labels, self._new_parts(*to_data(values, labels))
+
+    def find_shifts(self, X: Any) -> Any:
+        """The shifts of new slices in steps, laid out like the scores of ``transform``."""
+        _, labels, parts = self._refitted(X)
+        return self._label_scores(parts.shifts[: self.n_components_].T, labels)
+
+    def complete(self, X: Any) -> Any:
+        """``X`` with its gaps filled from its slices' fits, and its other cells untouched."""
+        if getattr(self, "preparation_", None):
+            raise InputError("This model is of prepared data. Fill gaps with seqfactor.impute.")
+        values, labels, parts = self._refitted(X)
+        filled = np.where(np.isnan(given := as_array(values)), self._array(parts), given)
+        return in_order_of(labels.attach(_cast(filled, _result_type(values))), X)
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Minus the mean, over new slices, of the squared error on their observed cells."""
+        values, _, parts = self._refitted(X)
+        return (
+            -float(np.nansum((as_array(values) - self._array(parts)) ** 2)) / parts.loads.shape[1]
+        )
+
+    def _table(self, shifts: Array, axis: int) -> pd.DataFrame:
+        line, names = self.timeline_, component_names(self.n_components_)
+        table = pd.DataFrame(shifts * line.step, self.labels_.index(axis), names)
+        table.attrs["unit"] = line.unit
+        return table
+
+    def shift_table(self) -> pd.DataFrame:
+        """``shifts_`` with labels, in the units of the time axis, which ``attrs["unit"]`` names."""
+        self._check_fitted()
+        return self._table(self.shifts_, self.sample_axis_)

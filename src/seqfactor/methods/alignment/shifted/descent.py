@@ -1,0 +1,260 @@
+"""One sweep over the parts of a shifted model."""
+
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from seqfactor.core.driver import Descent, State
+from seqfactor.methods.alignment.shifted.slices import Slices, Stack
+from seqfactor.numerics import blocks
+from seqfactor.numerics.data import Equations
+from seqfactor.numerics.delays import Circle, Mixing, solve_bins
+from seqfactor.numerics.products import Array, contract_others, khatri_rao, row_squares
+
+# Added to the relative squared error, so that a nearly exact fit ends when its gains no longer show.
+CUSHION = 1e-5
+FLOOR = CUSHION + 1e-12
+
+
+class Parts(NamedTuple):
+    """A shifted model, with one component in each row of every array."""
+
+    waveforms: Array
+    loads: Array
+    shifts: Array
+    offsets: Array  # the shifts of the fibres
+    others: tuple[Array, ...]  # the factors of the remaining axes, which make up the fibres
+
+    @classmethod
+    def of(cls, state: State) -> "Parts":
+        return cls(state[0], state[1], state[2], state[3], tuple(state[4:]))
+
+    @property
+    def state(self) -> State:
+        return [*self[:4], *self.others]
+
+    @property
+    def gains(self) -> Array:
+        ones = np.ones((len(self.loads), 1))
+        return np.ascontiguousarray(khatri_rao(self.others)) if self.others else ones
+
+    @property
+    def mixing(self) -> Mixing:
+        return Mixing(self.loads, self.shifts, self.gains, self.offsets)
+
+    def copy(self) -> "Parts":
+        return Parts.of([np.array(part, order="C") for part in self.state])
+
+    def take(self, rows: Array | list[int]) -> "Parts":
+        return Parts.of([part[rows] for part in self.state])
+
+    def beside(self, other: "Parts") -> "Parts":
+        return Parts.of([np.vstack(pair) for pair in zip(self.state, other.state)])
+
+
+@dataclass(frozen=True)
+class Signs:
+    """Which parts cannot be negative."""
+
+    waveforms: bool
+    loads: bool
+    others: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Sweep(Descent):
+    """Improves the loadings and shifts, the waveforms, and the other factors, in turn.
+
+    The objective is the relative squared error times ``1 + penalty``, so the penalty acts in
+    proportion to the noise and exact data are fitted exactly. It charges roughness beyond the
+    window, which few slices see, and size if there are gaps.
+    """
+
+    values: Array  # (fibres, slices, time), with zeros in the gaps
+    mask: Array | None
+    sizes: tuple[int, ...]  # of the axes that make up the fibres
+    circle: Circle
+    signs: Signs
+    limits: Array  # (2, components): of the slices' shifts, and of the fibres'
+    restraint: float = 0.0
+    flat: int = 0  # 1 if the last waveform is held at a constant, to carry each slice's level
+    cache: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def total(self) -> float:
+        if "total" not in self.cache:
+            self.cache["total"] = np.vdot(self.values, self.values) + 1e-200
+        return float(self.cache["total"])
+
+    @property
+    def n_observed(self) -> float:
+        return self.values.size if self.mask is None else float(self.mask.sum())
+
+    def stack(self, parts: Parts) -> Stack:
+        return Stack(self.values, self.mask, parts.gains, parts.offsets)
+
+    def residual(self, parts: Parts) -> Array:
+        return self.stack(parts).residual(self.circle, parts.waveforms, parts.loads, parts.shifts)
+
+    def within(self, limits: Array) -> "Sweep":
+        return replace(self, limits=limits)
+
+    def slices(self, parts: Parts, strength: float = 0.0, stack: Stack | None = None) -> Slices:
+        """The problem of the slices' loadings and shifts."""
+        stack = stack or self.stack(parts).compressed()
+        ridge = strength * row_squares(parts.gains) * self._charges(parts.waveforms)
+        return Slices(stack, self.circle, parts.waveforms, self.limits[0], self.signs.loads, ridge)
+
+    def fibres(self, parts: Parts, strength: float = 0.0) -> Slices:
+        """The same for the fibres, where those shift too."""
+        for name, array in (("values", self.values), ("mask", self.mask)):
+            if name not in self.cache and array is not None:
+                self.cache[name] = np.ascontiguousarray(array.swapaxes(0, 1))
+        stack = Stack(self.cache["values"], self.cache.get("mask"), parts.loads, parts.shifts)
+        ridge = strength * row_squares(parts.loads) * self._charges(parts.waveforms)
+        nonnegative = self.signs.others[0]
+        return Slices(
+            stack.compressed(), self.circle, parts.waveforms, self.limits[1], nonnegative, ridge
+        )
+
+    def _pull(self, waveforms: Array) -> Array:
+        """Half the gradient of each waveform's penalty, for loadings of unit length."""
+        pull, circle = self.restraint * waveforms, self.circle
+        if circle.size > circle.length:
+            # A prior under which a step of a waveform is about as large as its values.
+            weight = 3 * circle.length / (self.values.size * self.total)
+            steps = weight * (waveforms - np.roll(waveforms, 1, axis=1))
+            steps[:, circle.margin + 1 : circle.margin + circle.length] = 0
+            pull += steps - np.roll(steps, -1, axis=1)
+        return pull
+
+    def _charges(self, waveforms: Array) -> Array:
+        charges = np.einsum("rt,rt->r", waveforms, self._pull(waveforms))
+        charges[len(charges) - self.flat :] = 0
+        return charges
+
+    def _penalty(self, parts: Parts) -> float:
+        energies = row_squares(parts.loads) * row_squares(parts.gains)
+        return float(energies @ self._charges(parts.waveforms))
+
+    def objective(self, parts: Parts, error: float | None = None) -> float:
+        if error is None:
+            error = float(np.vdot(rest := self.residual(parts), rest))
+        return max(error, 0.0) / self.total * (1 + self._penalty(parts)) + CUSHION
+
+    def strength(self, parts: Parts, objective: float) -> float:
+        """The weight of the penalty beside the squared error, at which a step lowers their product."""
+        return (objective - CUSHION) * self.total / (1 + self._penalty(parts)) ** 2
+
+    def constrain(self, state: State, origin: State) -> State:
+        signs = self.signs
+        for k, bound in enumerate([signs.waveforms, signs.loads, False, False, *signs.others]):
+            if bound:
+                np.maximum(state[k], 0, out=state[k])
+        for shifts, limits in zip(state[2:4], self.limits[:, :, None]):
+            np.clip(shifts, -limits, limits, out=shifts)
+        return state
+
+    def step(self, state: State, objective: float) -> tuple[State, float]:
+        parts = Parts.of(state)
+        strength = self.strength(parts, objective if objective < np.inf else self.objective(parts))
+        stack = self.stack(parts)
+        if refill := self.mask is not None and bool(self.sizes) and not self.limits[1].any():
+            # With the model in the gaps the fibres can be compressed, which is far quicker.
+            filled = self._product(parts.gains, self._courses(parts))
+            filled -= filled * self.mask
+            stack = replace(stack, values=np.add(filled, self.values, out=filled), mask=None)
+        small = stack.compressed()
+        placed = self.slices(parts, strength, small).refine(parts.loads, parts.shifts, 1)
+        parts = parts._replace(loads=placed.loads, shifts=placed.shifts)
+        parts, error = self.reshaped(parts, small, strength)
+        if self.limits[1].any():
+            fibres = self.fibres(parts, strength)
+            placed = fibres.refine(parts.others[0], parts.offsets, 1)
+            parts = parts._replace(others=(placed.loads,), offsets=placed.shifts)
+            error = self.total - placed.falls.sum() - fibres.ridge @ row_squares(placed.loads)
+        elif self.sizes:
+            parts, error = self._regained(parts, stack.values, strength)
+        if refill:
+            rest = self._product(parts.gains, self._courses(parts))
+            rest *= self.mask
+            rest -= self.values
+            error = float(np.vdot(rest, rest))
+        return parts.state, self.objective(parts, error)
+
+    def _courses(self, parts: Parts) -> Array:
+        """What each component puts in a fibre with a gain of 1, as (components, slices x time)."""
+        courses = self.circle.delayed(parts.waveforms, parts.shifts)
+        courses *= parts.loads[..., None]
+        return courses.reshape(len(courses), -1)
+
+    def _product(self, gains: Array, courses: Array) -> Array:
+        return (gains.T @ courses).reshape(self.values.shape)
+
+    def _regained(self, parts: Parts, values: Array, strength: float) -> tuple[Parts, float]:
+        """Least squares for each factor of the fibres, and the squared error after it."""
+        courses, others = self._courses(parts), list(parts.others)
+        products, gram = courses @ values.reshape(len(values), -1).T, courses @ courses.T
+        ridge = np.diag(strength * row_squares(parts.loads) * self._charges(parts.waveforms))
+        for axis, bound in enumerate(self.signs.others):
+            system = (gram + ridge) * prod(f @ f.T for d, f in enumerate(others) if d != axis)
+            rhs = contract_others(products.reshape(-1, *self.sizes), others, axis)
+            rule = blocks.NonNegative() if bound else blocks.Free()
+            others[axis] = rule.solve(Equations(system, np.ascontiguousarray(rhs)), others[axis])
+        gains = (parts := parts._replace(others=tuple(others))).gains
+        return parts, self.total - 2 * np.vdot(gains, products) + np.vdot(gram, gains @ gains.T)
+
+    def reshaped(self, parts: Parts, stack: Stack, strength: float) -> tuple[Parts, float]:
+        """Better waveforms, and the squared error of the stack.
+
+        The first move solves every frequency's equations, which is exact for complete, circular
+        data. Then each waveform is scaled by how much of the data sees each of its steps, which
+        suits edges, gaps and bounds. Each move is taken as far as it pays.
+        """
+        circle, waveforms = self.circle, parts.waveforms.copy()
+        count = len(waveforms) - self.flat
+        mixing = Mixing(*(part[:count] for part in stack.mixing(parts.loads, parts.shifts)))
+        rest = stack.residual(circle, waveforms, parts.loads, parts.shifts)
+        energies = (row_squares(mixing.loads) * row_squares(mixing.gains))[:, None]
+
+        def advance(rows: slice, some: Mixing, scales: Array | None) -> None:
+            now, weights = waveforms[rows], strength * energies[rows]
+            slope = circle.gather(rest, some) - weights * self._pull(now)
+            if scales is None:
+                spectra = fft.rfft(slope)
+                solve_bins(some.loads, some.shifts, some.gains @ some.gains.T, circle.size, spectra)
+                move = fft.irfft(spectra, circle.size)
+            else:
+                move = slope / scales
+            if self.signs.waveforms:
+                move = np.maximum(move, -now)
+            if (promise := np.vdot(move, slope)) > 0:
+                change = stack.shown(circle.mix(move, some))
+                cost = np.vdot(change, change) + np.vdot(move, weights * self._pull(move))
+                length = promise / max(cost, promise if self.signs.waveforms else 0.25 * promise)
+                now += length * move
+                np.subtract(rest, np.multiply(change, length, out=change), out=rest)
+
+        if jointly := count > 1 and not mixing.offsets.any():
+            advance(slice(count), mixing, None)
+        exact = circle.size == circle.length and circle.fourier and stack.mask is None
+        if not (jointly and exact) or self.signs.waveforms:
+            scales = self._coverage(stack, mixing) + 0.03 * energies + 1e-200
+            for r in range(count):
+                advance(slice(r, r + 1), mixing.of(r), scales[r])
+        return parts._replace(waveforms=waveforms), float(np.vdot(rest, rest))
+
+    def _coverage(self, stack: Stack, mixing: Mixing) -> Array:
+        """The sum of the squared loadings of the cells that see each step of each waveform."""
+        squared = mixing._replace(loads=mixing.loads**2, gains=mixing.gains**2)
+        mask = stack.mask
+        if mask is None and not mixing.offsets.any():
+            gains = squared.gains.sum(axis=1, keepdims=True)
+            squared = squared._replace(gains=gains, offsets=np.zeros_like(gains))
+        if mask is None:
+            mask = np.ones((squared.gains.shape[1], *stack.values.shape[1:]))
+        circle = self.circle
+        return Circle(circle.length, circle.size, circle.margin, False).gather(mask, squared)

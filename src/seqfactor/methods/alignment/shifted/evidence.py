@@ -1,0 +1,111 @@
+"""Which components really shift. Least squares finds delays in any noise."""
+
+import numpy as np
+from scipy import fft
+
+from seqfactor.methods.alignment.shifted.descent import CUSHION, Parts, Sweep
+from seqfactor.methods.alignment.shifted.search import Found, descend, moved
+from seqfactor.numerics.products import Array, row_squares
+
+
+def noise_levels(sweep: Sweep, parts: Parts) -> Array:
+    """For each component, the variance of the noise that could pass for its shifts.
+
+    That is the noise where and at the frequencies at which its waveform changes, so that counts
+    and slow drifts are not taken for white noise of one size.
+    """
+    circle, rest = sweep.circle, sweep.residual(parts)
+    rank, seen = len(parts.loads), sweep.n_observed
+    spent = rank * (circle.length + 2 * parts.loads.shape[1] + sum(sweep.sizes))
+    plain = (np.vdot(rest, rest) + 1e-12 * sweep.total) / seen
+    slopes = np.roll(parts.waveforms, -1, axis=1) - np.roll(parts.waveforms, 1, axis=1)
+    squared = parts.mixing._replace(loads=parts.loads**2, gains=parts.gains**2)
+    shown = np.ones_like(rest) if sweep.mask is None else sweep.mask
+    linear = type(circle)(circle.length, circle.size, circle.margin, False)
+    local, cover = (np.sum(linear.gather(x, squared) * slopes**2, axis=1) for x in (rest**2, shown))
+    along = np.tensordot(parts.gains, rest, 1)
+    power = np.einsum("rk,rkf->rf", squared.loads, np.abs(fft.rfft(along)) ** 2)
+    wanted = np.abs(fft.rfft(slopes[:, circle.window])) ** 2
+    usual = plain * seen / rest[..., 0].size * squared.loads.sum(axis=1) * squared.gains.sum(axis=1)
+    colour = np.sum(power * wanted, axis=1) / (usual * wanted.sum(axis=1) + 1e-200)
+    uneven = local / (cover * plain + 1e-200)
+    return plain * seen / max(seen - spent, 0.02 * seen) * colour.clip(1) * uneven.clip(1)
+
+
+def chance(sweep: Sweep, parts: Parts, noise: Array) -> tuple[Array, Array]:
+    """The mean and variance of what shifts would take off the objective if there were none.
+
+    A slice that holds a component gains one variance of the noise from its shift. One that hardly
+    does gains the largest of as many as there are shifts to try.
+    """
+    mean, variance = np.zeros((2, *sweep.limits.shape))
+    waveforms = parts.waveforms[:, sweep.circle.window]
+    shapes = row_squares(waveforms - waveforms.mean(axis=1, keepdims=True))
+    sides = [(parts.loads, parts.gains, parts.shifts), (parts.gains, parts.loads, parts.offsets)]
+    for axis, (loads, across, shifts) in enumerate(sides):
+        clarity = loads**2 * (row_squares(across) * shapes / noise)[:, None]
+        tries = np.log1p(2 * sweep.limits[axis])[:, None]
+        gains = 1 + 1.5 * tries / (1 + (clarity / 15) ** 2)
+        beyond = np.ptp(shifts, axis=1) * bool(sweep.circle.margin)  # new steps of the waveform
+        scale = noise / sweep.total * (sweep.limits[axis] > 0)
+        mean[axis] = scale * (gains.sum(axis=1) + beyond)
+        variance[axis] = 2 * scale * mean[axis]
+    return mean, variance
+
+
+def _bar(mean: Array | float, variance: Array | float) -> float:
+    return float(1.5 * np.sum(mean) + 5 * np.sqrt(np.sum(variance))) + 1e-4 * CUSHION
+
+
+def allowance(sweep: Sweep, parts: Parts, rows: Array) -> float:
+    """How far the objective may rise by chance when these components lose their own shifts."""
+    mean, variance = chance(sweep, parts, noise_levels(sweep, parts))
+    return _bar(mean[:, rows], variance[:, rows])
+
+
+def pruned(sweep: Sweep, found: Found, plain: Parts) -> tuple[Sweep, Parts]:
+    """Hold at zero the shifts that explain no more than they would of noise."""
+    mean, variance = chance(sweep, found.parts, noise_levels(sweep, found.parts))
+    if sweep.objective(plain) - found.objective <= _bar(mean, variance):
+        return sweep.within(0 * sweep.limits), plain
+    for axis, r in np.argwhere(sweep.limits):
+        shifts, loads = found.parts[2 + axis][r], (found.parts.loads, found.parts.gains)[axis][r]
+        limits, bar = sweep.limits.copy(), _bar(mean[axis, r], variance[axis, r])
+        limits[axis, r] = 0
+        middle = shifts @ loads**2 / (loads @ loads + 1e-200)
+        held = sweep.within(limits)
+        tried = descend(held, moved(held, found.parts, axis, r, middle), 2)
+        for steps in (4, 8, 16, 32, 64):
+            excess = tried.objective - found.objective - bar
+            if excess <= 0:
+                break
+            tried, before = descend(held, tried.parts, steps, 1e-5), tried
+            if before.objective - tried.objective < 0.15 * excess:
+                break
+        if tried.objective <= found.objective + bar:
+            sweep, found = held, tried
+    return sweep, found.parts
+
+
+def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:
+    """Give each component's shifts a mean of zero, or as nearly as costs no fit.
+
+    A sharp waveform may fit only at its own fraction of a step, and the limit may be in the way.
+    """
+    objective = sweep.objective(parts)
+    slack = (4 if refit else 0.1) * (objective - CUSHION) / sweep.n_observed + 1e-6 * CUSHION
+    for axis, r in np.argwhere(sweep.limits):
+        used = (parts.loads, parts.gains)[axis][r] != 0
+        if not len(shifts := parts[2 + axis][r, used]):
+            continue
+        limit, mean = sweep.limits[axis, r], shifts.mean()
+        room = np.clip(round(mean), np.ceil(shifts.max() - limit), np.floor(shifts.min() + limit))
+        for step in dict.fromkeys([mean, round(mean), room]):
+            tried = moved(sweep, parts, axis, r, step) if step else parts
+            found = Found(sweep.objective(tried) if step else objective, tried)
+            if refit and found.objective > objective + slack:
+                found = descend(sweep, tried, 3)
+            if found.objective <= objective + slack:
+                objective, parts = found
+                break
+    return parts

@@ -1,0 +1,168 @@
+"""Finding a good minimum: starts, jumps of the shifts, and components begun anew."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil, floor
+from typing import NamedTuple
+
+import numpy as np
+
+from seqfactor.core.driver import Driver
+from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
+from seqfactor.numerics.products import Array, contract_others, khatri_rao, row_squares
+
+
+class Found(NamedTuple):
+    objective: float
+    parts: Parts
+
+
+def descend(sweep: Sweep, parts: Parts, steps: int, tol: float = 1e-4) -> Found:
+    run = Driver(steps, tol, FLOOR, explore=False).run(sweep, parts.state)
+    return Found(run.history[-1], Parts.of(run.state))
+
+
+def strong(loads: Array) -> Array:
+    """The slices that hold enough of a component for their shifts to be worth heeding."""
+    return loads**2 > 0.1 * np.mean(loads**2, axis=-1, keepdims=True)
+
+
+def moved(sweep: Sweep, parts: Parts, axis: int, r: int, step: float) -> Parts:
+    """The same model with ``step`` taken from one component's shifts and given to its waveform."""
+    parts = parts.copy()
+    shifts, loads = (parts.offsets, parts.gains) if axis else (parts.shifts, parts.loads)
+    shifts[r] -= step * (loads[r] != 0)
+    parts.waveforms[r] = sweep.circle.turned(parts.waveforms[r], step)
+    return Parts.of(sweep.constrain(parts.state, parts.state))
+
+
+def _recentred(sweep: Sweep, parts: Parts, by_mean: bool) -> Parts:
+    """Make room for the shifts on both sides, by whole steps."""
+    for axis, r in np.argwhere(sweep.limits):
+        shifts, loads = (parts.offsets, parts.gains) if axis else (parts.shifts, parts.loads)
+        if len(heeded := shifts[r, strong(loads[r])]):
+            middle = heeded.mean() if by_mean else (heeded.min() + heeded.max()) / 2
+            parts = moved(sweep, parts, axis, r, round(middle))
+    return parts
+
+
+def tidied(sweep: Sweep, parts: Parts) -> Parts:
+    """Carry each waveform on smoothly where no slice sees it, for slices that may move there."""
+    circle, waveforms = sweep.circle, parts.waveforms.copy()
+    for r in range(len(waveforms) - sweep.flat if circle.margin else 0):
+        shifts, offsets = parts.shifts[r, parts.loads[r] != 0], parts.offsets[r]
+        if len(shifts):
+            start = circle.margin - ceil(shifts.max() + offsets.max() - 0.5)
+            stop = circle.margin + circle.length - floor(shifts.min() + offsets.min() + 0.5)
+            waveforms[r] = circle.extended(waveforms[r, start:stop], start)
+    return parts._replace(waveforms=waveforms)
+
+
+def jumped(sweep: Sweep, parts: Parts, pairs: bool) -> Parts:
+    """Every shift moved to its best place."""
+    slices = sweep.slices(parts)
+    placed = slices.search(slices.refine(parts.loads, parts.shifts, 0), pairs)
+    parts = parts._replace(loads=placed.loads, shifts=placed.shifts)
+    if sweep.limits[1].any():
+        fibres = sweep.fibres(parts)
+        placed = fibres.search(fibres.refine(parts.others[0], parts.offsets, 0), pairs)
+        parts = parts._replace(others=(placed.loads,), offsets=placed.shifts)
+    return parts
+
+
+def settle(
+    sweep: Sweep, parts: Parts, rounds: int, steps: int, tol: float, fresh: bool = True
+) -> Found:
+    """Jump and descend by turns, until a round gains less than ``tol`` of the objective."""
+    best = Found(np.inf, parts)
+    for turn in range(rounds):
+        parts = tidied(sweep, _recentred(sweep, best.parts, fresh and turn < 3))
+        found = descend(sweep, jumped(sweep, parts, not fresh or turn > 0), steps, tol / 10)
+        before, best = best, min(best, found, key=lambda one: one.objective)
+        if best.objective <= FLOOR or best.objective > before.objective * (1 - tol):
+            break
+    return best
+
+
+@dataclass
+class Search:
+    """The search of one fit. ``sweep`` has the limits of the whole model."""
+
+    sweep: Sweep
+    rng: np.random.Generator
+
+    def _for(self, parts: Parts) -> Sweep:
+        return self.sweep.within(np.ascontiguousarray(self.sweep.limits[:, -len(parts.loads) :]))
+
+    def _seed(self, rest: Array) -> Parts:
+        """One component, begun from a slice of what is left to explain."""
+        sweep, signs = self.sweep, self.sweep.signs
+        rest = rest.clip(0) if signs.waveforms and signs.loads and all(signs.others) else rest
+        energies = np.einsum("jkt,jkt->k", rest, rest) + 1e-200
+        record = rest[:, self.rng.choice(len(energies), p=energies / energies.sum())]
+        weights = row_squares(record) + 1e-200
+        waveform = record[self.rng.choice(len(record), p=weights / weights.sum())]
+        others = [np.ones(size) for size in sweep.sizes]
+        for _ in range(3 if others else 0):  # power steps towards the slice's best outer product
+            gains = (record @ waveform).reshape(1, *sweep.sizes)
+            for axis, bound in enumerate(signs.others):
+                factor = contract_others(gains, [other[None] for other in others], axis)[0]
+                factor = np.abs(factor) if bound else factor
+                others[axis] = factor / (np.linalg.norm(factor) + 1e-200)
+            waveform = khatri_rao([other[None] for other in others])[0] @ record
+        if signs.waveforms:
+            waveform = np.maximum(waveform * (1 if waveform @ np.abs(waveform) >= 0 else -1), 0)
+        waveform = sweep.circle.extended(waveform / (np.linalg.norm(waveform) + 1e-200))
+        blank, offsets = np.zeros((1, len(energies))), np.zeros((1, len(record)))
+        return Parts(waveform[None], blank, blank.copy(), offsets, tuple(f[None] for f in others))
+
+    def grown(self, parts: Parts, alone: bool) -> Parts:
+        """The model with one more component, which is first fitted ``alone`` or not at all."""
+        sweep = self.sweep
+        rest = sweep.residual(parts) if len(parts.loads) else sweep.values
+        seed = self._seed(rest)
+        if alone:
+            single = replace(
+                sweep, values=rest, limits=sweep.limits[:, :1].copy(), flat=0, cache={}
+            )
+            seed = settle(single, seed, 2, 2, 1e-3).parts
+        return seed.beside(parts)
+
+    def starts(self, plain: Parts, count: int) -> Iterator[Parts]:
+        """The fit without shifts, and then models built up a component at a time."""
+        yield plain
+        rank = len(plain.loads) - self.sweep.flat
+        for start in range(count):
+            parts = plain.take(np.arange(rank, len(plain.loads)))
+            for done in range(rank):
+                parts = self.grown(parts, start % 2 == 0)
+                if start % 2 == 0 and 0 < done < rank - 1:
+                    parts = settle(self._for(parts), parts, 1, 3, 1e-3).parts
+            yield parts
+
+    def best(self, plain: Parts, count: int) -> Found:
+        sweep, best = self.sweep, Found(np.inf, plain)
+        for parts in self.starts(plain, count):
+            found = settle(sweep, parts, 4, 4, 3e-3)
+            best = min(best, found, key=lambda one: one.objective)
+            if best.objective <= FLOOR:
+                return best
+        best = settle(sweep, best.parts, 20, 15, 1e-3, False)
+        return self._renewed(best)
+
+    def _renewed(self, best: Found) -> Found:
+        """Begin each component anew, the weakest first, for as long as that helps."""
+        sweep, rank = self.sweep, len(best.parts.loads) - self.sweep.flat
+        failures = 0
+        for _ in range(4 * rank):
+            if failures >= min(rank, 3) or best.objective < 2 * FLOOR:
+                break
+            parts = best.parts
+            sizes = np.prod([row_squares(p) for p in (*parts[:2], parts.gains)], axis=0)[:rank]
+            kept = np.delete(np.arange(len(parts.loads)), np.argsort(sizes)[failures])
+            found = settle(sweep, self.grown(parts.take(kept), True), 4, 4, 3e-3)
+            if found.objective < best.objective * (1 - 1e-3):
+                best, failures = settle(sweep, found.parts, 20, 15, 1e-3, False), 0
+            else:
+                failures += 1
+        return best
