@@ -1,6 +1,5 @@
 """What the shifted models share: their axes, the course of a fit, and the fitted model."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.driver import Driver, Run, record
-from seqfactor.core.errors import InputError, SeqfactorWarning, listing, require_memory, warn
+from seqfactor.core.errors import InputError, listing, require_memory, warn
 from seqfactor.core.factor_model import FactorModel, _cast, _result_type
 from seqfactor.core.labels import (
     Labels,
@@ -34,18 +33,17 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.sequences import timeline
 from seqfactor.core.tensors import numeric, to_data
+from seqfactor.methods.alignment.shifted.course import Course, with_baseline
 from seqfactor.methods.alignment.shifted.descent import CUSHION, FLOOR, Parts, Signs, Sweep
-from seqfactor.methods.alignment.shifted.evidence import centred, pruned
-from seqfactor.methods.alignment.shifted.search import Search, strong
+from seqfactor.methods.alignment.shifted.search import strong
 from seqfactor.methods.alignment.shifted.slices import Placed, Slices, Stack
 from seqfactor.methods.lowrank.alternating import restraint
-from seqfactor.methods.lowrank.cp import CP
 from seqfactor.numerics.components import congruence, degeneracy, fix_signs, normalise, peak_signs
 from seqfactor.numerics.delays import Circle
-from seqfactor.numerics.gaps import mean_over
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, row_squares
 
+Baseline = Annotated[bool | str, one_of(True, False, "auto")]
 _TRIALS = r"(trial|epoch|sweep|rep|repeat|replicate|repetition|run)s?([ _.]?(id|number))?"
 
 
@@ -61,6 +59,7 @@ class ShiftedModel(FactorModel):
     _: KW_ONLY
     max_shift: Annotated[float | None, optional(NON_NEGATIVE)] = None
     boundary: Annotated[str, one_of("pad", "wrap")] = "pad"
+    baseline: Baseline = "auto"
     n_init: PositiveInt = 3
     max_iter: PositiveInt = 2000
     tol: NonNegative = 1e-6
@@ -70,7 +69,6 @@ class ShiftedModel(FactorModel):
 
     additive: ClassVar[bool] = False
     fourier: ClassVar[bool] = True  # whether delays are Fourier's, or by linear interpolation
-    levels: ClassVar[int] = 0  # 1 if each slice has a constant of its own
     usual_reach: ClassVar[int] = 10  # the default max_shift is the length of a record over this
 
     @abstractmethod
@@ -132,7 +130,7 @@ class ShiftedModel(FactorModel):
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         rank, rng, array = self.n_components, generator(self.random_state), data.to_array()
-        self.timeline_ = timeline(array, labels, self.order)
+        self.timeline_, self.n_components_ = timeline(array, labels, self.order), rank
         axes, length = self._axes(), self.timeline_.length
         slices = data.shape[self.sample_axis_]
         need = 64.0 * array.size + 8.0 * rank * (rank * 50 + length * (8 * slices + 40))
@@ -147,59 +145,28 @@ class ShiftedModel(FactorModel):
             tuple(data.shape[axis] for axis in axes[:-2]),
             Circle.around(length, sum(reaches) * (self.boundary == "pad"), self.fourier),
             Signs(waveforms, loads, tuple(others)),
-            np.outer(reaches, np.arange(rank + self.levels) < rank),
+            np.outer(reaches, np.ones(rank)),
             restraint(data, rank, self.shrinkage) * scale**2 * isinstance(data, MaskedData),
-            self.levels,
         )
-        sweep, run = self._solve(sweep, rng)
+        driver = Driver(self.max_iter, self.tol, FLOOR, explore=False)
+        course = Course(rank, self.n_init, self.shrinkage, self.baseline == "auto", driver, rng)
+        forced = self.baseline != "auto" and self.baseline
+        sweep, run = self._solve(course, with_baseline(sweep) if forced else sweep)
         record(self, np.sqrt(np.maximum(np.array(run.history) - CUSHION, 0)), run.converged)
         self._finish(sweep, Parts.of(run.state), scale * unit)
 
-    def _solve(self, sweep: Sweep, rng: np.random.Generator) -> tuple[Sweep, Run]:
-        """The fit, and the sweep that holds still the components without shifts."""
-        parts = plain = self._plain(sweep, rng)
-        if sweep.limits.any():
-            sweep, parts = pruned(sweep, Search(sweep, rng).best(plain, self.n_init), plain)
-            parts = centred(sweep, parts, True)
-        run = Driver(self.max_iter, self.tol, FLOOR, explore=False).run(sweep, parts.state)
-        run.state = centred(sweep, Parts.of(run.state), False).state
-        return sweep, run
-
-    def _plain(self, sweep: Sweep, rng: np.random.Generator) -> Parts:
-        """The fit without shifts."""
-        signs, circle, rank = sweep.signs, sweep.circle, self.n_components
-        values = sweep.values if sweep.mask is None else np.where(sweep.mask, sweep.values, np.nan)
-        if sweep.flat:
-            levels = mean_over(values, (0, 2))
-            values = values - levels
-        shifting = bool(sweep.limits.any())
-        model = CP(
-            rank,
-            nonnegative=[*signs.others, signs.loads, signs.waveforms],
-            n_init=1 if shifting else self.n_init,
-            max_iter=200 if shifting else 5000,
-            shrinkage=self.shrinkage,
-            random_state=rng,
-        )
-        with warnings.catch_warnings(action="ignore", category=SeqfactorWarning):
-            model.fit(values.reshape(*sweep.sizes, *values.shape[1:]))
-        *others, loads, waveforms = (factor.T for factor in model.factors_)
-        loads = loads * model.weights_[:, None]
-        waveforms = np.array([circle.extended(waveform) for waveform in waveforms])
-        if sweep.flat:
-            loads = np.vstack([loads, levels.ravel()])
-            waveforms = np.vstack([waveforms, np.ones(circle.size)])
-        offsets = np.zeros((len(loads), len(values)))
-        return Parts(waveforms, loads, np.zeros(loads.shape), offsets, tuple(others)).copy()
+    def _solve(self, course: Course, sweep: Sweep) -> tuple[Sweep, Run]:
+        return course.run(sweep)
 
     def _finish(self, sweep: Sweep, parts: Parts, unit: float) -> None:
         """Fix scale, sign and order, and give the slices what ``transform`` would."""
         rank, axes, window = self.n_components, self._axes(), sweep.circle.window
         strength, parts = sweep.strength(parts, sweep.objective(parts)), parts.copy()
-        if sweep.flat:
-            means = parts.waveforms[:rank, window].mean(axis=1, keepdims=True)
-            parts.waveforms[:rank] -= means
-            parts.loads[rank] += means[:, 0] @ parts.loads[:rank]
+        if sweep.flat and not parts.others:  # a constant can pass from any waveform to the baseline
+            shown = parts.waveforms[:rank, window]
+            levels = shown.min(axis=1) if sweep.signs.waveforms else shown.mean(axis=1)
+            parts.waveforms[:rank] -= levels[:, None]
+            parts.loads[rank] += levels @ parts.loads[:rank]
         sizes, others = normalise(parts.others) if parts.others else (1.0, [])
         norms = np.sqrt(row_squares(parts.waveforms[:, window]))
         norms[rank:], norms[norms == 0] = 1.0, 1.0
@@ -225,13 +192,18 @@ class ShiftedModel(FactorModel):
         self._store([signed[k][ranking] for k in np.argsort(axes)], weights[ranking] * unit, 0.0)
         self.waveforms_, self.shifts_ = parts.waveforms[ranking].T, parts.shifts[ranking].T
         self.shifted_, self.ridge_ = sweep.limits[0, ranking] > 0, slices.ridge[ranking]
-        self._keep(parts.take([*ranking, *range(rank, len(parts.loads))]), unit)
+        self.baseline_ = None
+        if sweep.flat:
+            levels = [*(f[rank] for f in parts.others), parts.loads[rank] * unit]
+            levels.append(np.ones(len(self.factors_[axes[-1]])))
+            self.baseline_ = [levels[k] for k in np.argsort(axes)]
+        self._keep(parts.take(ranking))
         rest = sweep.values - self._model(self._parts(unit))
         rest = rest if sweep.mask is None else rest * sweep.mask
         self.error_ = sqrt(np.vdot(rest, rest) / sweep.total)
         self._warn_of_doubts(sweep.circle)
 
-    def _keep(self, parts: Parts, unit: float) -> None:
+    def _keep(self, parts: Parts) -> None:
         """Store what only this model has."""
 
     def _warn_of_doubts(self, circle: Circle) -> None:
@@ -260,8 +232,16 @@ class ShiftedModel(FactorModel):
         """The fitted model, for data in this unit."""
         others = tuple(self.factors_[axis].T for axis in self._axes()[:-2])
         loads = (self.factors_[self.sample_axis_] * (self.weights_ / unit)).T
-        offsets = np.zeros((len(loads), prod(factor.shape[1] for factor in others)))
-        return Parts(self.waveforms_.T, loads, self.shifts_.T, offsets, others).copy()
+        still = np.zeros((1, prod(factor.shape[1] for factor in others)))
+        parts = Parts(self.waveforms_.T, loads, self.shifts_.T, self._offsets(still), others)
+        if self.baseline_ is not None:
+            *gains, level, _ = (self.baseline_[axis][None] for axis in self._axes())
+            flat = np.ones((1, len(self.waveforms_)))
+            parts = parts.beside(Parts(flat, level / unit, 0 * level, still, tuple(gains)))
+        return parts.copy()
+
+    def _offsets(self, still: Array) -> Array:
+        return still.repeat(self.n_components_, axis=0)
 
     def _model(self, parts: Parts) -> Array:
         stack = self._circle().mix(parts.waveforms, parts.mixing)
@@ -270,14 +250,14 @@ class ShiftedModel(FactorModel):
 
     def _placed(self, slices: Slices, stack: Stack) -> Placed:
         """Fit slices from nothing. One that calls for it beyond doubt may shift every component."""
-        placed, rank = slices.solve(), len(slices.limits) - self.levels
+        placed, rank = slices.solve(), self.n_components_
         if slices.limits[:rank].all() or not self.max_shift_:
             return placed
         freed = replace(slices, limits=self.max_shift_ * (np.arange(len(slices.limits)) < rank))
         other = freed.solve()
         total = np.einsum("jkt,jkt->k", stack.values, stack.values)
         seen = stack.values[:, 0].size if stack.mask is None else stack.mask.sum(axis=(0, 2))
-        spare = np.maximum(seen - 2 * rank - self.levels, 0)
+        spare = np.maximum(seen - rank - len(slices.limits), 0)
         ratio = (total - other.falls + 1e-6 * total) / (
             total - placed.falls + 1e-6 * total + 1e-200
         )
@@ -286,7 +266,10 @@ class ShiftedModel(FactorModel):
     def _new_parts(self, data: StoredData, unit: float) -> Parts:
         """The model of new slices, in the user's units."""
         parts, (values, mask, scale) = self._parts(), self._stacked(data)
-        stack, extra = Stack(values, mask, parts.gains, parts.offsets), (0, self.levels)
+        stack, extra = (
+            Stack(values, mask, parts.gains, parts.offsets),
+            (0, int(self.baseline_ is not None)),
+        )
         slices = Slices(
             stack.compressed(),
             self._circle(),

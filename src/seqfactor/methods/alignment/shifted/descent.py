@@ -102,6 +102,11 @@ class Sweep(Descent):
     def within(self, limits: Array) -> "Sweep":
         return replace(self, limits=limits)
 
+    def only(self, chosen: Array) -> "Sweep":
+        """The problem of some of the slices."""
+        mask = None if self.mask is None else self.mask.compress(chosen, axis=1)
+        return replace(self, values=self.values.compress(chosen, axis=1), mask=mask, cache={})
+
     def slices(self, parts: Parts, strength: float = 0.0, stack: Stack | None = None) -> Slices:
         """The problem of the slices' loadings and shifts."""
         stack = stack or self.stack(parts).compressed()

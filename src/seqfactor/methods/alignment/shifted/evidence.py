@@ -8,6 +8,13 @@ from seqfactor.methods.alignment.shifted.search import Found, descend, moved
 from seqfactor.numerics.products import Array, row_squares
 
 
+def _spent(sweep: Sweep, parts: Parts) -> int:
+    """About how many numbers the model is free to choose."""
+    rank, count = parts.loads.shape
+    each = count + sum(sweep.sizes)
+    return rank * each + (rank - sweep.flat) * (sweep.circle.length + count)
+
+
 def noise_levels(sweep: Sweep, parts: Parts) -> Array:
     """For each component, the variance of the noise that could pass for its shifts.
 
@@ -15,8 +22,7 @@ def noise_levels(sweep: Sweep, parts: Parts) -> Array:
     and slow drifts are not taken for white noise of one size.
     """
     circle, rest = sweep.circle, sweep.residual(parts)
-    rank, seen = len(parts.loads), sweep.n_observed
-    spent = rank * (circle.length + 2 * parts.loads.shape[1] + sum(sweep.sizes))
+    seen, spent = sweep.n_observed, _spent(sweep, parts)
     plain = (np.vdot(rest, rest) + 1e-12 * sweep.total) / seen
     slopes = np.roll(parts.waveforms, -1, axis=1) - np.roll(parts.waveforms, 1, axis=1)
     squared = parts.mixing._replace(loads=parts.loads**2, gains=parts.gains**2)
@@ -85,6 +91,23 @@ def pruned(sweep: Sweep, found: Found, plain: Parts) -> tuple[Sweep, Parts]:
         if tried.objective <= found.objective + bar:
             sweep, found = held, tried
     return sweep, found.parts
+
+
+def needs_baseline(sweep: Sweep, without: Found, tried: Found) -> bool:
+    """Whether a baseline gains more than chance would, and enough to change the picture.
+
+    Enough is a hundredth of the error, or of the variation in time that the model explains.
+    """
+    rest, counts = sweep.residual(without.parts), len(without.parts.loads[0]) + sum(sweep.sizes)
+    error = float(np.vdot(rest, rest)) / sweep.total
+    noise = (tried.objective - CUSHION) / max(
+        sweep.n_observed - _spent(sweep, without.parts) - counts, 1
+    )
+    model = np.subtract(sweep.values, rest, out=rest)
+    lengths = model.shape[2] if sweep.mask is None else sweep.mask.sum(axis=2).clip(1)
+    varying = (np.vdot(model, model) - np.sum(model.sum(axis=2) ** 2 / lengths)) / sweep.total
+    bar = _bar(1.4 * counts * noise, 2 * counts * noise**2)
+    return without.objective - tried.objective > max(bar, 0.01 * min(error, varying), CUSHION)
 
 
 def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:

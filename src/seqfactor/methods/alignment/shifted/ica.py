@@ -1,5 +1,6 @@
 """Independent component analysis with a delay for each channel and source."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 import numpy as np
@@ -9,7 +10,8 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Driver, Iteration, Run, State
 from seqfactor.core.errors import InputError, warn
 from seqfactor.core.labels import Labels
-from seqfactor.methods.alignment.shifted.base import ShiftedModel
+from seqfactor.methods.alignment.shifted.base import Baseline, ShiftedModel
+from seqfactor.methods.alignment.shifted.course import Course
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
 from seqfactor.methods.alignment.shifted.evidence import allowance, centred
 from seqfactor.methods.alignment.shifted.infomax import (
@@ -65,8 +67,10 @@ class ShiftedICA(ShiftedModel):
     [[3.0, 3.0], [1.0, 1.0], [2.0, 2.0]]
     """
 
+    _: KW_ONLY
+    baseline: Baseline = True
+
     tables_only: ClassVar[bool] = True
-    levels: ClassVar[int] = 1
 
     def _nonnegative_axes(self, labels: Labels) -> list[int]:
         return []
@@ -79,7 +83,12 @@ class ShiftedICA(ShiftedModel):
     def mixing_(self) -> Array:
         return self.factors_[self.sample_axis_] * self.weights_ / np.sqrt(self.timeline_.length)
 
-    def _solve(self, sweep: Sweep, rng: np.random.Generator) -> tuple[Sweep, Run]:
+    @property
+    def mean_(self) -> Array:
+        zeros = np.zeros(len(self.shifts_))
+        return zeros if self.baseline_ is None else self.baseline_[self.sample_axis_]
+
+    def _solve(self, course: Course, sweep: Sweep) -> tuple[Sweep, Run]:
         rank, (_, channels, length) = self.n_components, sweep.values.shape
         if rank > min(channels, length - 1):
             raise InputError(
@@ -88,25 +97,27 @@ class ShiftedICA(ShiftedModel):
                 "the time axis."
             )
         if rank == channels and sweep.limits.any():
-            plain = self._plain(sweep, rng)
+            plain = course.plain(sweep)
             signals = sweep.circle.mix(plain.waveforms, plain.mixing)[0]
             if are_distinct(signals):
-                return self._solve_square(sweep, plain, signals, rng)
-        sweep, run = super()._solve(sweep, rng)
+                return self._solve_square(course, sweep, plain, signals)
+        sweep, run = course.run(sweep)
         parts = Parts.of(run.state)
         for group in _alike(parts, sweep.limits[0, :rank] > 0):
-            parts = _separated(sweep, parts, group, rng)
+            parts = _separated(sweep, parts, group, course.rng)
         for r in np.flatnonzero(sweep.limits[0]):
             parts = _sharpened(sweep, parts, int(r))
         run.state = parts.state
         return sweep, run
 
     def _solve_square(
-        self, sweep: Sweep, plain: Parts, signals: Array, rng: np.random.Generator
+        self, course: Course, sweep: Sweep, plain: Parts, signals: Array
     ) -> tuple[Sweep, Run]:
         """Any loadings and delays fit exactly, so only independence can choose them."""
         rank, reach, parts = self.n_components, self.max_shift_, plain.copy()
-        gains, delays = delayed_mixing(signals, reach, self.boundary == "wrap", self.n_init, rng)
+        gains, delays = delayed_mixing(
+            signals, reach, self.boundary == "wrap", self.n_init, course.rng
+        )
         if delays.any():
             middle = np.rint((delays.min(axis=0) + delays.max(axis=0)) / 2)
             parts.shifts[:rank] = (delays - middle).T.clip(-reach, reach)
@@ -118,20 +129,12 @@ class ShiftedICA(ShiftedModel):
             )
             _warn_of_gaussians(parts.waveforms[:rank, sweep.circle.window])
         parts.loads[:rank] = gains.T
-        run = _refitted(sweep, parts, Driver(self.max_iter, self.tol, FLOOR, explore=False), False)
+        run = _refitted(sweep, parts, course.driver, False)
         parts = centred(sweep, Parts.of(run.state), False)
         for r in np.flatnonzero(sweep.limits[0]):
             parts = _sharpened(sweep, parts, int(r))
         run.state = parts.state
         return sweep, run
-
-    def _keep(self, parts: Parts, unit: float) -> None:
-        self.mean_ = parts.loads[-1] * unit
-
-    def _parts(self, unit: float = 1.0) -> Parts:
-        parts, level = super()._parts(unit), self.mean_[None] / unit
-        flat = np.ones((1, len(self.waveforms_)))
-        return parts.beside(Parts(flat, level, 0 * level, np.zeros((1, 1)), ())).copy()
 
 
 def _refitted(sweep: Sweep, parts: Parts, driver: Driver, loads: bool) -> Run:

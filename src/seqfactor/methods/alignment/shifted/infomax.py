@@ -211,5 +211,5 @@ def delayed_mixing(
                 break
         best = min(best, blank.polished(mixture, True)[1], key=lambda one: one.loss)
     if plain.loss - best.loss < count * (count - 1) * np.log(length * (1 + 4 * reach)) / length:
-        return still.gains * scales, still.delays
+        best = plain
     return best.gains * scales, best.delays

@@ -1,6 +1,6 @@
 """Finding a good minimum: starts, jumps of the shifts, and components begun anew."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from math import ceil, floor
 from typing import NamedTuple
@@ -22,9 +22,9 @@ def descend(sweep: Sweep, parts: Parts, steps: int, tol: float = 1e-4) -> Found:
     return Found(run.history[-1], Parts.of(run.state))
 
 
-def strong(loads: Array) -> Array:
+def strong(loads: Array, share: float = 0.1) -> Array:
     """The slices that hold enough of a component for their shifts to be worth heeding."""
-    return loads**2 > 0.1 * np.mean(loads**2, axis=-1, keepdims=True)
+    return loads**2 > share * np.mean(loads**2, axis=-1, keepdims=True)
 
 
 def moved(sweep: Sweep, parts: Parts, axis: int, r: int, step: float) -> Parts:
@@ -84,6 +84,43 @@ def settle(
     return best
 
 
+def reseated(sweep: Sweep, best: Found) -> Found:
+    """Fit a few slices at a time to the waveforms of the others.
+
+    With few slices the waveforms bend to each, and hold it at whatever shifts it has.
+    """
+    rank, count = len(best.parts.loads) - sweep.flat, best.parts.loads.shape[1]
+    if not rank < count <= 12 * rank / min(len(sweep.values), rank) or sweep.limits[1].any():
+        return best
+    folds = min(count, 8)
+    for fold in range(folds):
+        if best.objective < 2 * FLOOR:
+            break
+        out, parts = np.arange(count) % folds == fold, best.parts.copy()
+        rest = sweep.only(~out)
+        without = descend(rest, parts._replace(loads=parts.loads[:, ~out], shifts=parts.shifts[:, ~out]).copy(), 3).parts
+        without = tidied(rest, without)
+        alone = sweep.only(out).slices(without).solve()
+        moves = np.abs(alone.shifts - parts.shifts[:, out]) * strong(parts.loads, 0.01)[:, out]
+        if moves.max() > 0.7:
+            parts.loads[:, ~out], parts.shifts[:, ~out] = without.loads, without.shifts
+            parts.loads[:, out], parts.shifts[:, out] = alone.loads, alone.shifts
+            found = descend(sweep, without._replace(loads=parts.loads, shifts=parts.shifts), 8)
+            best = min(best, found, key=lambda one: one.objective)
+    return best
+
+
+def _deepened(sweep: Sweep, parts: Parts) -> Found:
+    """As far as this start leads."""
+    for _ in range(4):
+        found = settle(sweep, parts, 20, 15, 1e-3, False)
+        other = reseated(sweep, found)
+        if other.objective > 0.98 * found.objective:
+            break
+        parts = other.parts
+    return other
+
+
 @dataclass
 class Search:
     """The search of one fit. ``sweep`` has the limits of the whole model."""
@@ -128,27 +165,58 @@ class Search:
             seed = settle(single, seed, 2, 2, 1e-3).parts
         return seed.beside(parts)
 
+    def built(self, base: Parts, rank: int, in_turn: bool) -> Parts:
+        """A start, whose components are fitted ``in_turn`` or are simply slices of the data."""
+        for done in range(rank):
+            base = self.grown(base, in_turn)
+            if in_turn and 0 < done < rank - 1:
+                base = settle(self._for(base), base, 1, 3, 1e-3).parts
+        return base
+
+    def _whitened(self, base: Parts, rank: int) -> Parts:
+        """A start found on the changes from step to step, where slow signals have sharp peaks.
+
+        A filter commutes with delays, so it leaves the loadings and shifts as they are.
+        """
+        sweep, values, mask = self.sweep, self.sweep.values, self.sweep.mask
+        before = np.roll(values, 1, axis=2)
+        mask = None if mask is None else mask * np.roll(mask, 1, axis=2)
+        seen = 1.0 if mask is None else mask
+        memory = np.vdot(values * seen, before) / (np.vdot(before * seen, before) + 1e-200)
+        changes = (values - memory * before) * seen
+        changes[..., 0] = changes[..., 1]
+        signs = replace(sweep.signs, waveforms=False)
+        sharp = replace(sweep, values=changes, mask=mask, signs=signs, restraint=0.0, cache={})
+        base = base._replace(loads=base.loads * (1 - memory))
+        parts = settle(sharp, Search(sharp, self.rng).built(base, rank, True), 4, 4, 3e-3).parts
+        parts.waveforms[:rank] = 0
+        parts.loads[rank:] = 0
+        for _ in range(3):
+            parts = sweep.reshaped(parts, sweep.stack(parts).compressed(), 0.0)[0]
+        return parts
+
     def starts(self, plain: Parts, count: int) -> Iterator[Parts]:
-        """The fit without shifts, and then models built up a component at a time."""
+        """The fit without shifts, and then ``count`` random starts of three kinds."""
         yield plain
         rank = len(plain.loads) - self.sweep.flat
+        base = plain.take(np.arange(rank, len(plain.loads)))
         for start in range(count):
-            parts = plain.take(np.arange(rank, len(plain.loads)))
-            for done in range(rank):
-                parts = self.grown(parts, start % 2 == 0)
-                if start % 2 == 0 and 0 < done < rank - 1:
-                    parts = settle(self._for(parts), parts, 1, 3, 1e-3).parts
-            yield parts
+            if start % 3 == 1:
+                yield self._whitened(base, rank)
+            else:
+                yield self.built(base, rank, start % 3 == 0)
 
-    def best(self, plain: Parts, count: int) -> Found:
-        sweep, best = self.sweep, Found(np.inf, plain)
-        for parts in self.starts(plain, count):
-            found = settle(sweep, parts, 4, 4, 3e-3)
-            best = min(best, found, key=lambda one: one.objective)
-            if best.objective <= FLOOR:
-                return best
-        best = settle(sweep, best.parts, 20, 15, 1e-3, False)
-        return self._renewed(best)
+    def glance(self, starts: Iterable[Parts]) -> Found:
+        """The best of these starts after a short run."""
+        found = []
+        for parts in starts:
+            found.append(settle(self.sweep, parts, 4, 4, 3e-3))
+            if found[-1].objective < 2 * FLOOR:
+                break
+        return min(found, key=lambda one: one.objective)
+
+    def best(self, starts: Iterable[Parts]) -> Found:
+        return self._renewed(_deepened(self.sweep, self.glance(starts).parts))
 
     def _renewed(self, best: Found) -> Found:
         """Begin each component anew, the weakest first, for as long as that helps."""
@@ -162,7 +230,7 @@ class Search:
             kept = np.delete(np.arange(len(parts.loads)), np.argsort(sizes)[failures])
             found = settle(sweep, self.grown(parts.take(kept), True), 4, 4, 3e-3)
             if found.objective < best.objective * (1 - 1e-3):
-                best, failures = settle(sweep, found.parts, 20, 15, 1e-3, False), 0
+                best, failures = _deepened(sweep, found.parts), 0
             else:
                 failures += 1
         return best

@@ -12,6 +12,7 @@ from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import Axes, NonNegative
 from seqfactor.methods.alignment.shifted.base import ShiftedModel
 from seqfactor.methods.alignment.shifted.descent import Parts
+from seqfactor.numerics.products import Array
 
 
 @estimator
@@ -81,11 +82,11 @@ class TimeWarpedCP(ShiftedModel):
             "max_unit_shift", self.max_unit_shift, length
         )
 
-    def _keep(self, parts: Parts, unit: float) -> None:
+    def _keep(self, parts: Parts) -> None:
         self.unit_shifts_ = np.where(parts.gains != 0, parts.offsets, 0.0).T
 
-    def _parts(self, unit: float = 1.0) -> Parts:
-        return super()._parts(unit)._replace(offsets=self.unit_shifts_.T.copy())
+    def _offsets(self, still: Array) -> Array:
+        return self.unit_shifts_.T
 
     def unit_shift_table(self) -> pd.DataFrame:
         """``unit_shifts_`` with labels, in the units of the time axis."""
