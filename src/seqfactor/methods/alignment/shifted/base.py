@@ -23,6 +23,7 @@ from seqfactor.core.labels import (
 )
 from seqfactor.core.parameters import (
     NON_NEGATIVE,
+    Flag,
     NonNegative,
     OptionalAxis,
     PositiveInt,
@@ -60,6 +61,7 @@ class ShiftedModel(FactorModel):
     max_shift: Annotated[float | None, optional(NON_NEGATIVE)] = None
     boundary: Annotated[str, one_of("pad", "wrap")] = "pad"
     baseline: Baseline = "auto"
+    prune: Flag = True
     n_init: PositiveInt = 3
     max_iter: PositiveInt = 2000
     tol: NonNegative = 1e-6
@@ -149,7 +151,9 @@ class ShiftedModel(FactorModel):
             restraint(data, rank, self.shrinkage) * scale**2 * isinstance(data, MaskedData),
         )
         driver = Driver(self.max_iter, self.tol, FLOOR, explore=False)
-        course = Course(rank, self.n_init, self.shrinkage, self.baseline == "auto", driver, rng)
+        course = Course(
+            rank, self.n_init, self.shrinkage, self.baseline == "auto", self.prune, driver, rng
+        )
         forced = self.baseline != "auto" and self.baseline
         sweep, run = self._solve(course, with_baseline(sweep) if forced else sweep)
         record(self, np.sqrt(np.maximum(np.array(run.history) - CUSHION, 0)), run.converged)
@@ -178,7 +182,7 @@ class ShiftedModel(FactorModel):
         slices = sweep.slices(parts, strength)
         placed = slices.refine(parts.loads, parts.shifts, 50)
         if self.tol > 0:
-            placed = self._placed(slices, sweep.stack(parts)).or_else(placed)
+            placed = self._placed(slices, sweep.stack(parts), placed[:2]).or_else(placed)
         parts = parts._replace(loads=placed.loads, shifts=placed.shifts * (placed.loads != 0))
 
         factors = [*parts.others, parts.loads, parts.waveforms[:, window]]
@@ -248,13 +252,13 @@ class ShiftedModel(FactorModel):
         # A delay by a fraction of a step rings a little below zero.
         return np.maximum(stack, 0, out=stack) if self.nonnegative_input else stack
 
-    def _placed(self, slices: Slices, stack: Stack) -> Placed:
+    def _placed(self, slices: Slices, stack: Stack, known: tuple[Array, Array]) -> Placed:
         """Fit slices from nothing. One that calls for it beyond doubt may shift every component."""
-        placed, rank = slices.solve(), self.n_components_
+        placed, rank = slices.solve(known), self.n_components_
         if slices.limits[:rank].all() or not self.max_shift_:
             return placed
         freed = replace(slices, limits=self.max_shift_ * (np.arange(len(slices.limits)) < rank))
-        other = freed.solve()
+        other = freed.solve(known)
         total = np.einsum("jkt,jkt->k", stack.values, stack.values)
         seen = stack.values[:, 0].size if stack.mask is None else stack.mask.sum(axis=(0, 2))
         spare = np.maximum(seen - rank - len(slices.limits), 0)
@@ -278,7 +282,7 @@ class ShiftedModel(FactorModel):
             self.sample_axis_ in self.nonnegative_axes_,
             np.pad(self.ridge_, extra),
         )
-        loads, shifts, _ = self._placed(slices, stack)
+        loads, shifts, _ = self._placed(slices, stack, (parts.loads, parts.shifts))
         return parts._replace(loads=loads * scale * unit, shifts=shifts * (loads != 0))
 
     def _project(self, data: StoredData, labels: Labels, unit: float) -> Array:
@@ -382,13 +386,19 @@ class ShiftedModel(FactorModel):
             -float(np.nansum((as_array(values) - self._array(parts)) ** 2)) / parts.loads.shape[1]
         )
 
-    def _table(self, shifts: Array, axis: int) -> pd.DataFrame:
+    def _table(self, shifts: Array, index: pd.Index) -> pd.DataFrame:
         line, names = self.timeline_, component_names(self.n_components_)
-        table = pd.DataFrame(shifts * line.step, self.labels_.index(axis), names)
+        table = pd.DataFrame(shifts * line.step, index, names)
         table.attrs["unit"] = line.unit
         return table
 
-    def shift_table(self) -> pd.DataFrame:
-        """``shifts_`` with labels, in the units of the time axis, which ``attrs["unit"]`` names."""
+    def shift_table(self, X: Any = None) -> pd.DataFrame:
+        """``shifts_``, or the shifts of new slices, with labels and in the time axis's units.
+
+        ``attrs["unit"]`` names the unit.
+        """
         self._check_fitted()
-        return self._table(self.shifts_, self.sample_axis_)
+        if X is None:
+            return self._table(self.shifts_, self.labels_.index(self.sample_axis_))
+        _, labels, parts = self._refitted(X)
+        return self._table(parts.shifts[: self.n_components_].T, labels.index(self.sample_axis_))

@@ -2,16 +2,23 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from seqfactor.core.driver import Driver, Run
-from seqfactor.core.errors import SeqfactorWarning
+from seqfactor.core.errors import SeqfactorWarning, warn
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
-from seqfactor.methods.alignment.shifted.evidence import centred, needs_baseline, pruned
-from seqfactor.methods.alignment.shifted.search import Found, Search, descend
+from seqfactor.methods.alignment.shifted.evidence import centred, has_room, needs_baseline, pruned
+from seqfactor.methods.alignment.shifted.search import (
+    Found,
+    Search,
+    deepened,
+    descend,
+    lower,
+    settle,
+)
 from seqfactor.methods.lowrank.cp import CP
-from seqfactor.numerics.gaps import mean_over
 from seqfactor.numerics.products import Array
 
 
@@ -21,46 +28,56 @@ def with_baseline(sweep: Sweep) -> Sweep:
 
 @dataclass
 class Course:
-    """The settings of one fit. With ``optional`` a baseline is added if the data call for one."""
+    """The settings of one fit."""
 
     rank: int
     n_init: int
     shrinkage: float
-    optional: bool
+    optional: bool  # whether a baseline is added if the data call for one
+    prune: bool
     driver: Driver
     rng: np.random.Generator
 
-    def run(self, sweep: Sweep) -> tuple[Sweep, Run]:
+    def run(self, sweep: Sweep, plain: Parts | None = None) -> tuple[Sweep, Run]:
         """The fit, and the sweep that holds still the components without shifts."""
-        parts = plain = self.plain(sweep)
+        if self.prune and sweep.limits.any() and not has_room(sweep):
+            warn(
+                f"{self.rank} components with shifts would fit almost any "
+                f"{sweep.n_observed:,.0f} values, so no shifts were fitted. Lower n_components, or "
+                "check that order= names the time axis."
+            )
+            sweep, plain = sweep.within(0 * sweep.limits), None
         if sweep.limits.any():
-            search = Search(sweep, self.rng)
+            search = Search(sweep := sweep.sketched(), self.rng)
+            plain = plain or self.plain(sweep)
             found = search.best(search.starts(plain, self.n_init))
             if self.optional and (raised := self._raised(sweep, found, plain)):
-                sweep, found, plain = raised
-            sweep, parts = pruned(sweep, found, plain)
-            parts = centred(sweep, parts, True)
+                sweep, (found, plain) = with_baseline(sweep), raised
+            sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
+            sweep, parts = replace(sweep, basis=None), centred(sweep, parts, True)
+        else:
+            parts = plain or self.plain(sweep)
         run = self.driver.run(sweep, parts.state)
         run.state = centred(sweep, Parts.of(run.state), False).state
         return sweep, run
 
-    def _raised(
-        self, sweep: Sweep, found: Found, plain: Parts
-    ) -> tuple[Sweep, Found, Parts] | None:
-        """The search again with a baseline, if a short trial shows that one is needed."""
-        found = min(found, Found(sweep.objective(plain), plain), key=lambda one: one.objective)
-        if found.objective < 2 * FLOOR:
-            return None
+    def _raised(self, sweep: Sweep, found: Found, plain: Parts) -> tuple[Found, Parts] | None:
+        """The fits with and without shifts on a baseline, if a short trial shows that it pays."""
+        found = lower(found, Found(sweep.objective(plain), plain))
         search = Search(wider := with_baseline(sweep), self.rng)
-        level = self._level(wider)
-        added = found.parts.beside(level._replace(loads=0 * level.loads))
-        tried = descend(wider, added, 6, 1e-3)
-        other = search.glance([search.built(level, self.rank, True)])
-        tried = min(tried, other, key=lambda one: one.objective)
-        if not needs_baseline(sweep, found, tried):
+        if found.objective < 2 * FLOOR or not has_room(wider):
             return None
-        plain = self.plain(wider)
-        return wider, search.best([tried.parts, *search.starts(plain, self.n_init)]), plain
+        level = self._level(wider)
+        added = descend(wider, found.parts.beside(level._replace(loads=0 * level.loads)), 8)
+        # A baseline that is large beside the signal has led the first search astray.
+        large = np.sum(level.loads**2) * sweep.circle.length > 0.2 * sweep.total
+        fresh = settle(wider, search.built(level, self.rank, True), 4, 3, 3e-3) if large else added
+        if not needs_baseline(wider, found, best := lower(added, fresh)):
+            return None
+        plain = self.plain(wider, level)
+        if best.objective > 0.9 * found.objective and best is added:
+            return deepened(wider, added.parts), plain
+        return search.best(chain([best.parts], search.starts(plain, self.n_init))), plain
 
     def _cp(self, sweep: Sweep, values: Array, rank: int, brief: bool) -> Parts:
         signs = sweep.signs
@@ -73,6 +90,7 @@ class Course:
             nonnegative=[*signs.others, signs.loads, signs.waveforms],
             n_init=1 if brief else self.n_init,
             max_iter=200 if brief else 5000,
+            tol=1e-4 if brief else 1e-6,
             shrinkage=self.shrinkage,
             random_state=self.rng,
         )
@@ -86,22 +104,31 @@ class Course:
     def _level(self, sweep: Sweep) -> Parts:
         """A baseline: the mean over time, or if waveforms can only add to it, a low quantile."""
         values = sweep.values
-        means = mean_over(values if sweep.mask is None else np.where(sweep.mask, values, np.nan), 2)
+        counts = values.shape[2] if sweep.mask is None else sweep.mask.sum(axis=2, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            means = values.sum(axis=2, keepdims=True) / counts
         parts = self._cp(sweep, means, 1, True)
         loads = parts.loads * parts.waveforms[0, 0]
         if sweep.signs.waveforms:
             weights = parts.gains.T * loads
-            shown = np.ones(values.shape) if sweep.mask is None else sweep.mask
-            sums, sizes = np.tensordot(weights, values, 2), np.tensordot(weights**2, shown, 2)
+            sums, sizes = (
+                np.tensordot(weights, values, 2),
+                np.full(values.shape[2], np.sum(weights**2)),
+            )
+            if sweep.mask is not None:
+                sizes = np.tensordot(weights**2, sweep.mask, 2)
             course = sums[sizes > 0] / sizes[sizes > 0]
             loads *= max(np.quantile(course, 0.1), 0) if len(course) else 0
         return parts._replace(waveforms=np.ones_like(parts.waveforms), loads=loads)
 
-    def plain(self, sweep: Sweep) -> Parts:
+    def plain(self, sweep: Sweep, level: Parts | None = None) -> Parts:
         """The fit without shifts."""
-        brief = bool(sweep.limits.any())
-        if not sweep.flat:
-            return self._cp(sweep, sweep.values, self.rank, brief)
-        level = self._level(sweep)
-        parts = self._cp(sweep, sweep.residual(level), self.rank, brief).beside(level)
-        return descend(sweep.within(0 * sweep.limits), parts, 50).parts
+        brief, still = bool(sweep.limits.any()), sweep.within(0 * sweep.limits)
+        if sweep.flat:
+            level = level or self._level(sweep)
+            parts = self._cp(sweep, sweep.residual(level), self.rank, brief).beside(level)
+        else:
+            parts = self._cp(sweep, sweep.values, self.rank, brief)
+        if sweep.flat or (brief and sweep.sizes):
+            parts = descend(still, parts, 50, 1e-5).parts
+        return parts

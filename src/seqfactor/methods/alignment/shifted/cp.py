@@ -26,12 +26,12 @@ class ShiftedCP(ShiftedModel):
     sample_axis : int or str, optional
         The axis whose slices are shifted, and which ``transform`` extends. The default is one
         with a name like "trial" or "epoch"; else the last axis, or the first if time is last.
-    max_shift, boundary, n_init, max_iter, tol, shrinkage, order, random_state
+    max_shift, boundary, baseline, prune, n_init, max_iter, tol, shrinkage, order, random_state
         As for `ShiftedNMF`.
 
     Attributes
     ----------
-    factors_, weights_, shifts_, shifted_, waveforms_, max_shift_
+    factors_, weights_, shifts_, shifted_, waveforms_, baseline_, max_shift_
         As for `ShiftedNMF`. The largest entry of a factor is positive, except along the trials.
     error_, degeneracy_, n_iter_, converged_, history_
         As for `CP`.

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import fft
 
 from seqfactor.core.driver import Descent, State
-from seqfactor.methods.alignment.shifted.slices import Slices, Stack
+from seqfactor.methods.alignment.shifted.slices import Sketch, Slices, Stack
 from seqfactor.numerics import blocks
 from seqfactor.numerics.data import Equations
 from seqfactor.numerics.delays import Circle, Mixing, solve_bins
 from seqfactor.numerics.products import Array, contract_others, khatri_rao, row_squares
+from seqfactor.numerics.svd import leading_rows
 
-# Added to the relative squared error, so that a nearly exact fit ends when its gains no longer show.
+# Added to the relative squared error, so that a nearly exact fit ends once its gains do not show.
 CUSHION = 1e-5
 FLOOR = CUSHION + 1e-12
 
@@ -81,6 +82,7 @@ class Sweep(Descent):
     limits: Array  # (2, components): of the slices' shifts, and of the fibres'
     restraint: float = 0.0
     flat: int = 0  # 1 if the last waveform is held at a constant, to carry each slice's level
+    basis: Array | None = None  # of a sketch, for a quick search
     cache: dict[str, Array] = field(default_factory=dict)
 
     @property
@@ -92,6 +94,27 @@ class Sweep(Descent):
     @property
     def n_observed(self) -> float:
         return self.values.size if self.mask is None else float(self.mask.sum())
+
+    @property
+    def sketch(self) -> Sketch | None:
+        if self.basis is None:
+            return None
+        if "sketch" not in self.cache:
+            self.cache["sketch"] = self.basis @ self.values.reshape(len(self.values), -1)
+        return Sketch(self.basis, self.cache["sketch"])
+
+    def sketched(self) -> "Sweep":
+        """The same problem for the data's leading mixtures of fibres, if that saves work.
+
+        Only the slices shift, so the components span no more mixtures than there are of them.
+        """
+        width, fibres = self.limits.shape[1] + 4, len(self.values)
+        if self.mask is not None or self.limits[1].any() or fibres < 2 * width:
+            return self
+        flat = self.values.reshape(fibres, -1)
+        if flat.shape[1] < 2 * fibres or fibres > 2000:
+            return self
+        return replace(self, basis=leading_rows(flat, width), cache={})
 
     def stack(self, parts: Parts) -> Stack:
         return Stack(self.values, self.mask, parts.gains, parts.offsets)
@@ -109,7 +132,7 @@ class Sweep(Descent):
 
     def slices(self, parts: Parts, strength: float = 0.0, stack: Stack | None = None) -> Slices:
         """The problem of the slices' loadings and shifts."""
-        stack = stack or self.stack(parts).compressed()
+        stack = stack or self.stack(parts).compressed(self.sketch)
         ridge = strength * row_squares(parts.gains) * self._charges(parts.waveforms)
         return Slices(stack, self.circle, parts.waveforms, self.limits[0], self.signs.loads, ridge)
 
@@ -147,11 +170,15 @@ class Sweep(Descent):
 
     def objective(self, parts: Parts, error: float | None = None) -> float:
         if error is None:
-            error = float(np.vdot(rest := self.residual(parts), rest))
+            small = self.stack(parts).compressed(self.sketch)
+            rest = small.residual(self.circle, *parts[:3])
+            error = float(np.vdot(rest, rest))
+            if len(rest) < len(self.values):
+                error += self.total - float(np.vdot(small.values, small.values))
         return max(error, 0.0) / self.total * (1 + self._penalty(parts)) + CUSHION
 
     def strength(self, parts: Parts, objective: float) -> float:
-        """The weight of the penalty beside the squared error, at which a step lowers their product."""
+        """The penalty's weight beside the squared error, at which a step lowers their product."""
         return (objective - CUSHION) * self.total / (1 + self._penalty(parts)) ** 2
 
     def constrain(self, state: State, origin: State) -> State:
@@ -172,7 +199,7 @@ class Sweep(Descent):
             filled = self._product(parts.gains, self._courses(parts))
             filled -= filled * self.mask
             stack = replace(stack, values=np.add(filled, self.values, out=filled), mask=None)
-        small = stack.compressed()
+        small = stack.compressed(self.sketch)
         placed = self.slices(parts, strength, small).refine(parts.loads, parts.shifts, 1)
         parts = parts._replace(loads=placed.loads, shifts=placed.shifts)
         parts, error = self.reshaped(parts, small, strength)
@@ -202,7 +229,11 @@ class Sweep(Descent):
     def _regained(self, parts: Parts, values: Array, strength: float) -> tuple[Parts, float]:
         """Least squares for each factor of the fibres, and the squared error after it."""
         courses, others = self._courses(parts), list(parts.others)
-        products, gram = courses @ values.reshape(len(values), -1).T, courses @ courses.T
+        gram = courses @ courses.T
+        if sketch := self.sketch:
+            products = courses @ sketch.values.T @ sketch.basis
+        else:
+            products = courses @ values.reshape(len(values), -1).T
         ridge = np.diag(strength * row_squares(parts.loads) * self._charges(parts.waveforms))
         for axis, bound in enumerate(self.signs.others):
             system = (gram + ridge) * prod(f @ f.T for d, f in enumerate(others) if d != axis)
@@ -261,5 +292,4 @@ class Sweep(Descent):
             squared = squared._replace(gains=gains, offsets=np.zeros_like(gains))
         if mask is None:
             mask = np.ones((squared.gains.shape[1], *stack.values.shape[1:]))
-        circle = self.circle
-        return Circle(circle.length, circle.size, circle.margin, False).gather(mask, squared)
+        return replace(self.circle, fourier=False).gather(mask, squared)

@@ -1,18 +1,28 @@
 """Which components really shift. Least squares finds delays in any noise."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import fft
 
 from seqfactor.methods.alignment.shifted.descent import CUSHION, Parts, Sweep
-from seqfactor.methods.alignment.shifted.search import Found, descend, moved
+from seqfactor.methods.alignment.shifted.search import Found, descend, jumped, moved
 from seqfactor.numerics.products import Array, row_squares
+from seqfactor.numerics.svd import leading_rows
 
 
-def _spent(sweep: Sweep, parts: Parts) -> int:
+def _spent(sweep: Sweep) -> int:
     """About how many numbers the model is free to choose."""
-    rank, count = parts.loads.shape
+    rank, count = sweep.limits.shape[1], sweep.values.shape[1]
     each = count + sum(sweep.sizes)
     return rank * each + (rank - sweep.flat) * (sweep.circle.length + count)
+
+
+def has_room(sweep: Sweep) -> bool:
+    """Whether enough data are left, beside a model with shifts, to tell them from noise."""
+    return sweep.n_observed - _spent(sweep) >= sweep.values.shape[1] * np.count_nonzero(
+        sweep.limits[0]
+    )
 
 
 def noise_levels(sweep: Sweep, parts: Parts) -> Array:
@@ -22,12 +32,12 @@ def noise_levels(sweep: Sweep, parts: Parts) -> Array:
     and slow drifts are not taken for white noise of one size.
     """
     circle, rest = sweep.circle, sweep.residual(parts)
-    seen, spent = sweep.n_observed, _spent(sweep, parts)
+    seen, spent = sweep.n_observed, _spent(sweep)
     plain = (np.vdot(rest, rest) + 1e-12 * sweep.total) / seen
     slopes = np.roll(parts.waveforms, -1, axis=1) - np.roll(parts.waveforms, 1, axis=1)
     squared = parts.mixing._replace(loads=parts.loads**2, gains=parts.gains**2)
     shown = np.ones_like(rest) if sweep.mask is None else sweep.mask
-    linear = type(circle)(circle.length, circle.size, circle.margin, False)
+    linear = replace(circle, fourier=False)
     local, cover = (np.sum(linear.gather(x, squared) * slopes**2, axis=1) for x in (rest**2, shown))
     along = np.tensordot(parts.gains, rest, 1)
     power = np.einsum("rk,rkf->rf", squared.loads, np.abs(fft.rfft(along)) ** 2)
@@ -98,16 +108,19 @@ def needs_baseline(sweep: Sweep, without: Found, tried: Found) -> bool:
 
     Enough is a hundredth of the error, or of the variation in time that the model explains.
     """
-    rest, counts = sweep.residual(without.parts), len(without.parts.loads[0]) + sum(sweep.sizes)
-    error = float(np.vdot(rest, rest)) / sweep.total
-    noise = (tried.objective - CUSHION) / max(
-        sweep.n_observed - _spent(sweep, without.parts) - counts, 1
-    )
+    gain, error = without.objective - tried.objective, tried.objective - CUSHION
+    counts = tried.parts.loads.shape[1] + sum(sweep.sizes)
+    noise = error / max(sweep.n_observed - _spent(sweep), 1)
+    if gain <= max(_bar(1.4 * counts * noise, 2 * counts * noise**2), CUSHION):
+        return False
+    rest = sweep.residual(tried.parts)
+    lengths = rest.shape[2] if sweep.mask is None else sweep.mask.sum(axis=2).clip(1)
+    # Slow noise gives every record a level, and the next pattern in those shows how large.
+    levels = rest.sum(axis=2) / np.sqrt(lengths)
+    drift = np.sum((leading_rows(levels, 1) @ levels) ** 2) if levels.any() else 0.0
     model = np.subtract(sweep.values, rest, out=rest)
-    lengths = model.shape[2] if sweep.mask is None else sweep.mask.sum(axis=2).clip(1)
-    varying = (np.vdot(model, model) - np.sum(model.sum(axis=2) ** 2 / lengths)) / sweep.total
-    bar = _bar(1.4 * counts * noise, 2 * counts * noise**2)
-    return without.objective - tried.objective > max(bar, 0.01 * min(error, varying), CUSHION)
+    varying = np.vdot(model, model) - np.sum(model.sum(axis=2) ** 2 / lengths)
+    return bool(gain > max(3 * drift / sweep.total, 0.01 * min(error, varying / sweep.total)))
 
 
 def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:
@@ -116,7 +129,7 @@ def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:
     A sharp waveform may fit only at its own fraction of a step, and the limit may be in the way.
     """
     objective = sweep.objective(parts)
-    slack = (4 if refit else 0.1) * (objective - CUSHION) / sweep.n_observed + 1e-6 * CUSHION
+    noise = (objective - CUSHION) / sweep.n_observed
     for axis, r in np.argwhere(sweep.limits):
         used = (parts.loads, parts.gains)[axis][r] != 0
         if not len(shifts := parts[2 + axis][r, used]):
@@ -124,10 +137,13 @@ def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:
         limit, mean = sweep.limits[axis, r], shifts.mean()
         room = np.clip(round(mean), np.ceil(shifts.max() - limit), np.floor(shifts.min() + limit))
         for step in dict.fromkeys([mean, round(mean), room]):
+            # A slice that is pushed to the limit may lose what chance had given it.
+            pushed = np.sum(np.abs(shifts - step) > limit)
+            slack = noise * (4 + 10 * pushed if refit else 0.1) + 1e-6 * CUSHION
             tried = moved(sweep, parts, axis, r, step) if step else parts
             found = Found(sweep.objective(tried) if step else objective, tried)
             if refit and found.objective > objective + slack:
-                found = descend(sweep, tried, 3)
+                found = descend(sweep, jumped(sweep, tried, False) if pushed else tried, 3)
             if found.objective <= objective + slack:
                 objective, parts = found
                 break

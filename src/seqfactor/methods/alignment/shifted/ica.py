@@ -10,6 +10,7 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Driver, Iteration, Run, State
 from seqfactor.core.errors import InputError, warn
 from seqfactor.core.labels import Labels
+from seqfactor.core.parameters import PositiveInt
 from seqfactor.methods.alignment.shifted.base import Baseline, ShiftedModel
 from seqfactor.methods.alignment.shifted.course import Course
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
@@ -38,7 +39,11 @@ class ShiftedICA(ShiftedModel):
     ----------
     n_components : int, default=2
         Number of sources, at most that of the channels.
-    max_shift, boundary, n_init, max_iter, tol, shrinkage, order, sample_axis, random_state
+    baseline : bool or "auto", default=True
+        Whether each channel has a constant of its own.
+    n_init : int, default=6
+        Most random starts, beside plain ICA.
+    max_shift, boundary, prune, max_iter, tol, shrinkage, order, sample_axis, random_state
         As for `ShiftedNMF`.
 
     Attributes
@@ -49,7 +54,7 @@ class ShiftedICA(ShiftedModel):
         The loadings that go with them.
     mean_ : array of shape (n_channels,)
         Each channel's constant.
-    factors_, weights_, shifts_, shifted_, waveforms_, max_shift_
+    factors_, weights_, shifts_, shifted_, waveforms_, baseline_, max_shift_
         As for `ShiftedNMF`.
     error_, degeneracy_, n_iter_, converged_, history_
         As for `CP`.
@@ -69,6 +74,7 @@ class ShiftedICA(ShiftedModel):
 
     _: KW_ONLY
     baseline: Baseline = True
+    n_init: PositiveInt = 6
 
     tables_only: ClassVar[bool] = True
 
@@ -90,18 +96,19 @@ class ShiftedICA(ShiftedModel):
 
     def _solve(self, course: Course, sweep: Sweep) -> tuple[Sweep, Run]:
         rank, (_, channels, length) = self.n_components, sweep.values.shape
-        if rank > min(channels, length - 1):
+        if rank > min(channels, length):
             raise InputError(
                 f"n_components={rank} is more than {channels} channels of {length} steps can "
-                f"separate. Give at most {min(channels, length - 1)}, or check that order= names "
+                f"separate. Give at most {min(channels, length)}, or check that order= names "
                 "the time axis."
             )
-        if rank == channels and sweep.limits.any():
-            plain = course.plain(sweep)
+        plain = course.plain(sweep)
+        if sweep.limits.any():
             signals = sweep.circle.mix(plain.waveforms, plain.mixing)[0]
-            if are_distinct(signals):
+            if rank == channels and are_distinct(signals):
                 return self._solve_square(course, sweep, plain, signals)
-        sweep, run = course.run(sweep)
+            plain = _independent(sweep, plain, np.arange(rank), course.rng)
+        sweep, run = course.run(sweep, plain)
         parts = Parts.of(run.state)
         for group in _alike(parts, sweep.limits[0, :rank] > 0):
             parts = _separated(sweep, parts, group, course.rng)
@@ -116,7 +123,7 @@ class ShiftedICA(ShiftedModel):
         """Any loadings and delays fit exactly, so only independence can choose them."""
         rank, reach, parts = self.n_components, self.max_shift_, plain.copy()
         gains, delays = delayed_mixing(
-            signals, reach, self.boundary == "wrap", self.n_init, course.rng
+            signals, reach, self.boundary == "wrap", self.n_init, self.prune, course.rng
         )
         if delays.any():
             middle = np.rint((delays.min(axis=0) + delays.max(axis=0)) / 2)
@@ -181,12 +188,18 @@ def _separated(sweep: Sweep, parts: Parts, group: Array, rng: np.random.Generato
         if run.history[-1] > sweep.objective(parts) + allowance(sweep, parts, group):
             return parts
         tied = Parts.of(run.state).copy()
-    if are_distinct(tied.waveforms[group, window]):
-        turn = unmixing(tied.waveforms[group, window], rng)
-        tied.waveforms[group] = turn @ tied.waveforms[group]
-        tied.loads[group] = np.linalg.solve(turn.T, tied.loads[group])
-        _warn_of_gaussians(tied.waveforms[group, window])
+    _warn_of_gaussians((tied := _independent(sweep, tied, group, rng)).waveforms[group, window])
     return tied
+
+
+def _independent(sweep: Sweep, parts: Parts, group: Array, rng: np.random.Generator) -> Parts:
+    """The same model, with sources that share their delays unmixed by Infomax."""
+    parts, sources = parts.copy(), parts.waveforms[group, sweep.circle.window]
+    if len(group) > 1 and are_distinct(sources):
+        turn = unmixing(sources, rng)
+        parts.waveforms[group] = turn @ parts.waveforms[group]
+        parts.loads[group] = np.linalg.solve(turn.T, parts.loads[group])
+    return parts
 
 
 def _warn_of_gaussians(sources: Array) -> None:

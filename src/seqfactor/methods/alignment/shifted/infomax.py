@@ -182,11 +182,11 @@ def _rerouted(
 
 
 def delayed_mixing(
-    signals: Array, reach: float, periodic: bool, n_init: int, rng: np.random.Generator
+    signals: Array, reach: float, periodic: bool, n_init: int, prune: bool, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The gains and delays, as (signals, sources), under which distinct rows are likeliest.
 
-    The delays are zero unless they raise the likelihood by more than chance would.
+    With ``prune`` the delays are zero unless they raise the likelihood by more than chance would.
     """
     count, length = signals.shape
     scales, signals = signals.std(axis=1, keepdims=True), _standard(signals)
@@ -197,7 +197,7 @@ def delayed_mixing(
     spectra[-1] *= length % 2  # a real signal has no fractional delay at the Nyquist frequency
     blank = _Likelihood(spectra, length, np.ones_like(spectra), np.zeros(count, bool))
     best = plain = blank.polished(still, False)[1]
-    for start in range(2 * n_init):
+    for start in range(1 + max(n_init, count)):
         mixture = Mixture(np.inf, np.eye(count), still.delays) if start else plain
         for _ in range(6):
             model, gains = blank.adapted(mixture)
@@ -210,6 +210,9 @@ def delayed_mixing(
             if mixture.loss > before.loss - 1e-3:
                 break
         best = min(best, blank.polished(mixture, True)[1], key=lambda one: one.loss)
-    if plain.loss - best.loss < count * (count - 1) * np.log(length * (1 + 4 * reach)) / length:
+    if (
+        prune
+        and plain.loss - best.loss < count * (count - 1) * np.log(length * (1 + 4 * reach)) / length
+    ):
         best = plain
     return best.gains * scales, best.delays

@@ -24,8 +24,14 @@ class ShiftedNMF(ShiftedModel):
     boundary : {"pad", "wrap"}, default="pad"
         With "pad" the waveforms go on beyond the record, so signal can enter and leave at its
         ends. "wrap" is for periodic records: what leaves at one end enters at the other.
+    baseline : bool or "auto", default="auto"
+        Add a term that is constant in time: a level for each channel. "auto" adds it if it
+        explains more than chance would, and never with ``max_shift=0``.
+    prune : bool, default=True
+        Hold at zero the shifts of a component if they explain no more than they would of noise.
+        False is plain least squares, which finds delays in any data.
     n_init : int, default=3
-        Number of random starts, beside the fit without shifts. The best is continued.
+        Most random starts, beside the fit without shifts. They end when two agree on the best.
     max_iter : int, default=2000
         Most sweeps of the last descent, which follows the search for the shifts.
     tol : float, default=1e-6
@@ -51,6 +57,8 @@ class ShiftedNMF(ShiftedModel):
         False where shifts explained no more than they would of noise, and were held at zero.
     waveforms_ : array of shape (steps, n_components)
         The waveforms, with their margins on both sides of the record.
+    baseline_ : list of arrays, or None
+        One vector for each axis, whose outer product is the constant term.
     max_shift_, error_, degeneracy_, n_iter_, converged_, history_
         The limit that was used, and the rest as for `CP`.
 

@@ -6,6 +6,7 @@ from math import ceil, floor
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from seqfactor.core.driver import Driver
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
@@ -15,6 +16,10 @@ from seqfactor.numerics.products import Array, contract_others, khatri_rao, row_
 class Found(NamedTuple):
     objective: float
     parts: Parts
+
+
+def lower(one: Found, other: Found) -> Found:
+    return other if other.objective < one.objective else one
 
 
 def descend(sweep: Sweep, parts: Parts, steps: int, tol: float = 1e-4) -> Found:
@@ -78,10 +83,32 @@ def settle(
     for turn in range(rounds):
         parts = tidied(sweep, _recentred(sweep, best.parts, fresh and turn < 3))
         found = descend(sweep, jumped(sweep, parts, not fresh or turn > 0), steps, tol / 10)
-        before, best = best, min(best, found, key=lambda one: one.objective)
+        before, best = best, lower(best, found)
         if best.objective <= FLOOR or best.objective > before.objective * (1 - tol):
             break
     return best
+
+
+def _are_few(sweep: Sweep) -> bool:
+    """Whether each slice has a large say in the waveforms."""
+    (fibres, count, _), rank = sweep.values.shape, sweep.limits.shape[1] - sweep.flat
+    return count * min(fibres, rank) <= 8 * rank
+
+
+def agree(sweep: Sweep, one: Parts, other: Parts) -> bool:
+    """Whether two fits have the same shifts, up to order and a constant, where they matter."""
+    for axis in np.flatnonzero(sweep.limits.any(axis=1)):
+        rank = len(one.loads) - sweep.flat
+        first, second = ((p.loads, p.gains)[axis][:rank] ** 2 for p in (one, other))
+        weights = sum(
+            w / (w.sum(axis=-1, keepdims=True) + 1e-200) for w in (first[:, None], second)
+        )
+        gaps = one[2 + axis][:rank, None] - other[2 + axis][:rank]
+        near = np.abs(gaps - np.median(gaps, axis=2, keepdims=True)) < 1
+        shares = np.sum(weights * near, axis=2) / 2
+        if shares[linear_sum_assignment(shares, maximize=True)].min() < 0.9:
+            return False
+    return True
 
 
 def reseated(sweep: Sweep, best: Found) -> Found:
@@ -89,8 +116,8 @@ def reseated(sweep: Sweep, best: Found) -> Found:
 
     With few slices the waveforms bend to each, and hold it at whatever shifts it has.
     """
-    rank, count = len(best.parts.loads) - sweep.flat, best.parts.loads.shape[1]
-    if not rank < count <= 12 * rank / min(len(sweep.values), rank) or sweep.limits[1].any():
+    count = best.parts.loads.shape[1]
+    if not _are_few(sweep) or count <= len(best.parts.loads) - sweep.flat or sweep.limits[1].any():
         return best
     folds = min(count, 8)
     for fold in range(folds):
@@ -98,7 +125,9 @@ def reseated(sweep: Sweep, best: Found) -> Found:
             break
         out, parts = np.arange(count) % folds == fold, best.parts.copy()
         rest = sweep.only(~out)
-        without = descend(rest, parts._replace(loads=parts.loads[:, ~out], shifts=parts.shifts[:, ~out]).copy(), 3).parts
+        without = descend(
+            rest, parts._replace(loads=parts.loads[:, ~out], shifts=parts.shifts[:, ~out]).copy(), 3
+        ).parts
         without = tidied(rest, without)
         alone = sweep.only(out).slices(without).solve()
         moves = np.abs(alone.shifts - parts.shifts[:, out]) * strong(parts.loads, 0.01)[:, out]
@@ -106,11 +135,11 @@ def reseated(sweep: Sweep, best: Found) -> Found:
             parts.loads[:, ~out], parts.shifts[:, ~out] = without.loads, without.shifts
             parts.loads[:, out], parts.shifts[:, out] = alone.loads, alone.shifts
             found = descend(sweep, without._replace(loads=parts.loads, shifts=parts.shifts), 8)
-            best = min(best, found, key=lambda one: one.objective)
+            best = lower(best, found)
     return best
 
 
-def _deepened(sweep: Sweep, parts: Parts) -> Found:
+def deepened(sweep: Sweep, parts: Parts) -> Found:
     """As far as this start leads."""
     for _ in range(4):
         found = settle(sweep, parts, 20, 15, 1e-3, False)
@@ -192,12 +221,11 @@ class Search:
         parts.waveforms[:rank] = 0
         parts.loads[rank:] = 0
         for _ in range(3):
-            parts = sweep.reshaped(parts, sweep.stack(parts).compressed(), 0.0)[0]
+            parts = sweep.reshaped(parts, sweep.stack(parts).compressed(sweep.sketch), 0.0)[0]
         return parts
 
     def starts(self, plain: Parts, count: int) -> Iterator[Parts]:
-        """The fit without shifts, and then ``count`` random starts of three kinds."""
-        yield plain
+        """``count`` random starts of three kinds, and after the first, the fit without shifts."""
         rank = len(plain.loads) - self.sweep.flat
         base = plain.take(np.arange(rank, len(plain.loads)))
         for start in range(count):
@@ -205,18 +233,20 @@ class Search:
                 yield self._whitened(base, rank)
             else:
                 yield self.built(base, rank, start % 3 == 0)
-
-    def glance(self, starts: Iterable[Parts]) -> Found:
-        """The best of these starts after a short run."""
-        found = []
-        for parts in starts:
-            found.append(settle(self.sweep, parts, 4, 4, 3e-3))
-            if found[-1].objective < 2 * FLOOR:
-                break
-        return min(found, key=lambda one: one.objective)
+            if start == 0:
+                yield plain
 
     def best(self, starts: Iterable[Parts]) -> Found:
-        return self._renewed(_deepened(self.sweep, self.glance(starts).parts))
+        """Run the starts briefly until two agree on the best fit, and continue that one."""
+        sweep, best = self.sweep, None
+        for parts in starts:
+            found = settle(sweep, parts, 4, 3, 3e-3)
+            agreed = best and not _are_few(sweep) and agree(sweep, best.parts, found.parts)
+            best = lower(best or found, found)
+            if agreed or best.objective < 2 * FLOOR:
+                return deepened(sweep, best.parts)
+        assert best is not None
+        return self._renewed(deepened(sweep, best.parts))
 
     def _renewed(self, best: Found) -> Found:
         """Begin each component anew, the weakest first, for as long as that helps."""
@@ -230,7 +260,7 @@ class Search:
             kept = np.delete(np.arange(len(parts.loads)), np.argsort(sizes)[failures])
             found = settle(sweep, self.grown(parts.take(kept), True), 4, 4, 3e-3)
             if found.objective < best.objective * (1 - 1e-3):
-                best, failures = _deepened(sweep, found.parts), 0
+                best, failures = deepened(sweep, found.parts), 0
             else:
                 failures += 1
         return best

@@ -1,6 +1,6 @@
 """The delay update: each slice's loadings and shifts, given the waveforms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from seqfactor.numerics.products import Array
 from seqfactor.numerics.threads import in_parts
 
 _NO_MASK = np.empty((0, 0, 0))
+_KNOWN = 500  # fitted slices, at most, that a new one is compared with
 _GRID = 20  # shifts on each side of zero, at most, in a search over two components at once
 
 
@@ -29,6 +30,13 @@ class Placed(NamedTuple):
         """These, except at the slices where the other fit is ``better``."""
         better = other.falls > self.falls * (1 + 1e-9) if better is None else better
         return Placed(*(np.where(better, new, old) for old, new in zip(self, other)))
+
+
+class Sketch(NamedTuple):
+    """The data in a few orthonormal mixtures of their fibres, which stand in for all of them."""
+
+    basis: Array  # (mixtures, fibres)
+    values: Array  # (mixtures, slices x time)
 
 
 @dataclass(frozen=True)
@@ -51,14 +59,18 @@ class Stack:
         model = self.shown(circle.mix(waveforms, self.mixing(loads, shifts)))
         return np.subtract(self.values, model, out=model)
 
-    def compressed(self) -> "Stack":
+    def compressed(self, sketch: Sketch | None = None) -> "Stack":
         """The same problem on as many fibres as components, if nothing tells the fibres apart."""
         rank, (fibres, *shape) = len(self.gains), self.values.shape
         if fibres <= rank or self.mask is not None or self.offsets.any():
             return self
         basis, gains = np.linalg.qr(self.gains.T)
-        values = (basis.T @ self.values.reshape(fibres, -1)).reshape(rank, *shape)
-        return Stack(values, None, np.ascontiguousarray(gains.T), np.zeros((rank, rank)))
+        if sketch:
+            values = (sketch.basis @ basis).T @ sketch.values
+        else:
+            values = basis.T @ self.values.reshape(fibres, -1)
+        gains, still = np.ascontiguousarray(gains.T), np.zeros((rank, rank))
+        return Stack(values.reshape(rank, *shape), None, gains, still)
 
 
 @dataclass(frozen=True)
@@ -102,26 +114,38 @@ class Slices:
             placed = self._tried(placed, placed.loads, self._pairs(placed))
         return placed
 
-    def solve(self) -> Placed:
-        """The best fit that can be found from no knowledge of the slices."""
+    def solve(self, known: tuple[Array, Array] | None = None) -> Placed:
+        """The best fit found for new slices, given the loadings and shifts of ``known`` ones."""
         zeros = np.zeros((len(self.waveforms), self.stack.values.shape[1]))
-        found = []
+        best = self.refine(zeros, zeros, 10)
+        if not self.limits.any():
+            return best
         # Zero shifts suit overlapping waveforms, and one after another suits those far apart.
-        for placed in (self.refine(zeros, zeros, 10), self.refine(zeros, zeros, 0)):
-            if found:
-                placed = self.refine(*self._peaks(placed._replace(loads=zeros)), 10)
+        starts = [best, self.refine(*self._peaks(Placed(zeros, zeros, zeros[0])), 10)]
+        if known:
+            starts.append(self.refine(zeros, self._likest(*known), 10))
+        for placed in starts:
             for _ in range(2 + len(zeros)):
                 placed, before = self.search(placed, True), placed
                 if np.array_equal(placed.shifts, before.shifts):
                     break
-            found.append(self.refine(placed.loads, placed.shifts, 50))
-            if not self.limits.any():
-                break
-        return found[0].or_else(found[-1])
+            best = best.or_else(placed)
+        return self.refine(best.loads, best.shifts, 100)
 
-    def without(self, free: Array) -> "Slices":
-        """The same, with only the ``free`` components allowed to shift."""
-        return replace(self, limits=self.limits * free)
+    def _likest(self, loads: Array, shifts: Array) -> Array:
+        """For each slice, the shifts of the known one whose model resembles it most."""
+        stack, stride = self.stack, -(-loads.shape[1] // _KNOWN)
+        loads, shifts = (
+            loads[:, ::stride] / (np.abs(loads).max() or 1.0),
+            shifts[:, ::stride].copy(),
+        )
+        models = self.circle.mix(self.waveforms, stack.mixing(loads, shifts))
+        products = sum(x @ y.T for x, y in zip(stack.values, models))
+        if stack.mask is None:
+            squares = np.einsum("jkt,jkt->k", models, models)
+        else:
+            squares = sum(x @ (y * y).T for x, y in zip(stack.mask, models))
+        return shifts[:, np.argmax(products**2 / (squares + 1e-200), axis=1)]
 
     def _tried(self, placed: Placed, loads: Array, shifts: Array) -> Placed:
         moved = (shifts != placed.shifts).any(axis=0)
@@ -161,7 +185,7 @@ class Slices:
         return correlate(fft.rfft(laid), fft.rfft(waveform), circle.size)
 
     def _pairs(self, placed: Placed) -> Array:
-        """Move the two components of each slice that gain most, as when they have changed places."""
+        """Move the two components of each slice that gain most, as if they had changed places."""
         circle, stack, moving = self.circle, self.stack, np.flatnonzero(self.limits)
         side = min(int(np.ceil(self.limits.max())), _GRID)
         grid = np.outer(self.limits, np.linspace(-1, 1, 2 * side + 1))

@@ -37,14 +37,14 @@ class TimeWarpedCP(ShiftedModel):
     sample_axis : int or str, optional
         The trials, which ``transform`` extends. The default is an axis with a name like "trial"
         or "epoch", or else the first that is not time.
-    boundary, n_init, max_iter, tol, shrinkage, order, random_state
+    boundary, baseline, prune, n_init, max_iter, tol, shrinkage, order, random_state
         As for `ShiftedNMF`.
 
     Attributes
     ----------
     unit_shifts_ : array of shape (n_units, n_components)
         The units' delays in steps. `unit_shift_table` has them with labels.
-    factors_, weights_, shifts_, shifted_, waveforms_, max_shift_
+    factors_, weights_, shifts_, shifted_, waveforms_, baseline_, max_shift_
         As for `ShiftedNMF`.
     error_, degeneracy_, n_iter_, converged_, history_
         As for `CP`.
@@ -93,4 +93,4 @@ class TimeWarpedCP(ShiftedModel):
         self._check_fitted()
         if (count := len(axes := self._axes())) != 3:
             raise InputError(f"Only units of data with 3 axes shift, and these had {count}.")
-        return self._table(self.unit_shifts_, axes[0])
+        return self._table(self.unit_shifts_, self.labels_.index(axes[0]))
