@@ -1,5 +1,7 @@
 """The picture of a shifted model: waveforms, loadings and shifts."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from seqfactor.methods.alignment.shifted.base import ShiftedModel
+from seqfactor.methods.alignment.shifted.warped import TimeWarpedCP
 from seqfactor.numerics.products import Array
 from seqfactor.report.panels import (
     BLUE,
@@ -25,7 +28,7 @@ _BARS = 13
 
 def _draw_dots(ax: Axes, labels: pd.Index, values: Array, loadings: Array | None = None) -> None:
     """A dot for each slice. One that holds little of a component is faint: its shift is unsure."""
-    sizes = np.ones(len(values)) if loadings is None else np.abs(loadings)
+    sizes: Any = np.ones(len(values)) if loadings is None else np.abs(loadings)
     sizes = np.clip(sizes / (np.quantile(sizes, 0.75) or 1.0), 0.1, 1)
     ax.axhline(0, color=GREY, lw=0.6)
     ax.scatter(
@@ -50,8 +53,8 @@ def plot_shifted(model: ShiftedModel, count: int) -> Figure:
     time, sample = model.timeline_.axis, model.sample_axis_
     others = [axis for axis in range(len(tables)) if axis not in (time, sample)]
     shifts = {sample: model.shift_table()}
-    if np.any(getattr(model, "unit_shifts_", 0)):
-        shifts[others[0]] = model.unit_shift_table()  # type: ignore[attr-defined]
+    if isinstance(model, TimeWarpedCP) and model.unit_shifts_.any():
+        shifts[others[0]] = model.unit_shift_table()
     rows, columns = min(count, model.n_components_), len(tables) + len(shifts)
     with style():
         figure = NotebookFigure(figsize=(3 * columns + 0.5, 2.2 * rows), layout="constrained")

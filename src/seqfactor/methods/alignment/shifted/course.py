@@ -51,9 +51,17 @@ class Course:
             search = Search(sweep := sweep.sketched(), self.rng)
             plain = plain or self.plain(sweep)
             found = search.best(search.starts(plain, self.n_init))
+            simple, still = plain, sweep.within(0 * sweep.limits)
             if self.optional and (raised := self._raised(sweep, found, plain)):
                 sweep, (found, plain) = with_baseline(sweep), raised
             sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
+            # Data without shifts get the plain model, unless a baseline is most of what it lacks.
+            if (
+                not sweep.limits.any()
+                and still.objective(simple) < 2 * sweep.objective(parts)
+                and sweep.flat > still.flat
+            ):
+                sweep, parts = still, simple
             sweep, parts = replace(sweep, basis=None), centred(sweep, parts, True)
         else:
             parts = plain or self.plain(sweep)

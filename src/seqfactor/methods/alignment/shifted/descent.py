@@ -46,6 +46,10 @@ class Parts(NamedTuple):
     def mixing(self) -> Mixing:
         return Mixing(self.loads, self.shifts, self.gains, self.offsets)
 
+    def side(self, axis: int) -> tuple[Array, Array]:
+        """The loadings and shifts of the slices (0), or of the fibres (1)."""
+        return (self.gains, self.offsets) if axis else (self.loads, self.shifts)
+
     def copy(self) -> "Parts":
         return Parts.of([np.array(part, order="C") for part in self.state])
 
@@ -88,7 +92,7 @@ class Sweep(Descent):
     @property
     def total(self) -> float:
         if "total" not in self.cache:
-            self.cache["total"] = np.vdot(self.values, self.values) + 1e-200
+            self.cache["total"] = np.array(np.vdot(self.values, self.values) + 1e-200)
         return float(self.cache["total"])
 
     @property

@@ -25,30 +25,30 @@ def has_room(sweep: Sweep) -> bool:
     )
 
 
-def noise_levels(sweep: Sweep, parts: Parts) -> Array:
-    """For each component, the variance of the noise that could pass for its shifts.
+def noise_levels(sweep: Sweep, parts: Parts, rest: Array) -> Array:
+    """For each component and slice, the variance of the noise that could pass for a shift.
 
-    That is the noise where and at the frequencies at which its waveform changes, so that counts
-    and slow drifts are not taken for white noise of one size.
+    That is the noise where and at the frequencies at which the waveform changes, so that counts,
+    slow drifts and wild trials are not taken for white noise of one size.
     """
-    circle, rest = sweep.circle, sweep.residual(parts)
-    seen, spent = sweep.n_observed, _spent(sweep)
-    plain = (np.vdot(rest, rest) + 1e-12 * sweep.total) / seen
+    circle, seen = sweep.circle, sweep.n_observed
+    usual = (np.vdot(rest, rest) + 1e-12 * sweep.total) / seen
     slopes = np.roll(parts.waveforms, -1, axis=1) - np.roll(parts.waveforms, 1, axis=1)
-    squared = parts.mixing._replace(loads=parts.loads**2, gains=parts.gains**2)
+    weights = parts.mixing._replace(loads=1.0 * (parts.loads != 0), gains=parts.gains**2)
     shown = np.ones_like(rest) if sweep.mask is None else sweep.mask
     linear = replace(circle, fourier=False)
-    local, cover = (np.sum(linear.gather(x, squared) * slopes**2, axis=1) for x in (rest**2, shown))
-    along = np.tensordot(parts.gains, rest, 1)
-    power = np.einsum("rk,rkf->rf", squared.loads, np.abs(fft.rfft(along)) ** 2)
+    local, cover = (np.sum(linear.gather(x, weights) * slopes**2, axis=1) for x in (rest**2, shown))
+    uneven = np.maximum(local / (cover * usual + 1e-200), 1)
+
+    power = np.abs(fft.rfft(np.tensordot(parts.gains, rest, 1))) ** 2
     wanted = np.abs(fft.rfft(slopes[:, circle.window])) ** 2
-    usual = plain * seen / rest[..., 0].size * squared.loads.sum(axis=1) * squared.gains.sum(axis=1)
-    colour = np.sum(power * wanted, axis=1) / (usual * wanted.sum(axis=1) + 1e-200)
-    uneven = local / (cover * plain + 1e-200)
-    return plain * seen / max(seen - spent, 0.02 * seen) * colour.clip(1) * uneven.clip(1)
+    wanted /= wanted.sum(axis=1, keepdims=True) + 1e-200
+    levels = np.einsum("rkf,rf->rk", power, wanted) / (weights.gains @ shown.sum(axis=2) + 1e-200)
+    levels += np.maximum(usual - levels.mean(axis=1, keepdims=True), 1e-6 * usual)
+    return levels * uneven[:, None] * seen / max(seen - _spent(sweep), 0.02 * seen)
 
 
-def chance(sweep: Sweep, parts: Parts, noise: Array) -> tuple[Array, Array]:
+def chance(sweep: Sweep, parts: Parts, levels: Array) -> tuple[Array, Array]:
     """The mean and variance of what shifts would take off the objective if there were none.
 
     A slice that holds a component gains one variance of the noise from its shift. One that hardly
@@ -56,36 +56,48 @@ def chance(sweep: Sweep, parts: Parts, noise: Array) -> tuple[Array, Array]:
     """
     mean, variance = np.zeros((2, *sweep.limits.shape))
     waveforms = parts.waveforms[:, sweep.circle.window]
+    typical = levels.mean(axis=1, keepdims=True)
     shapes = row_squares(waveforms - waveforms.mean(axis=1, keepdims=True))
-    sides = [(parts.loads, parts.gains, parts.shifts), (parts.gains, parts.loads, parts.offsets)]
-    for axis, (loads, across, shifts) in enumerate(sides):
-        clarity = loads**2 * (row_squares(across) * shapes / noise)[:, None]
+    sides = [(parts.loads, parts.gains, levels), (parts.gains, parts.loads, typical)]
+    for axis, (loads, across, noise) in enumerate(sides):
+        clarity = loads**2 * (row_squares(across) * shapes)[:, None] / typical
+        # A waveform owes this much of its shape to the noise.
+        clarity *= np.maximum(1 - 2 * sweep.circle.length / (clarity.sum(axis=1) + 1e-200), 0)[
+            :, None
+        ]
         tries = np.log1p(2 * sweep.limits[axis])[:, None]
-        gains = 1 + 1.5 * tries / (1 + (clarity / 15) ** 2)
-        beyond = np.ptp(shifts, axis=1) * bool(sweep.circle.margin)  # new steps of the waveform
-        scale = noise / sweep.total * (sweep.limits[axis] > 0)
-        mean[axis] = scale * (gains.sum(axis=1) + beyond)
-        variance[axis] = 2 * scale * mean[axis]
+        gains = noise * (1 + 1.5 * tries / (1 + (clarity / 15) ** 2))
+        beyond = np.ptp(parts.side(axis)[1], axis=1) * bool(
+            sweep.circle.margin
+        )  # steps of waveform
+        scale = (sweep.limits[axis] > 0) / sweep.total
+        mean[axis] = scale * (gains.sum(axis=1) + beyond * typical[:, 0])
+        variance[axis] = (
+            2 * scale**2 * (np.sum(gains * noise, axis=1) + beyond * typical[:, 0] ** 2)
+        )
     return mean, variance
 
 
 def _bar(mean: Array | float, variance: Array | float) -> float:
-    return float(1.5 * np.sum(mean) + 5 * np.sqrt(np.sum(variance))) + 1e-4 * CUSHION
+    return float(2 * np.sum(mean) + 5 * np.sqrt(np.sum(variance))) + 1e-4 * CUSHION
 
 
 def allowance(sweep: Sweep, parts: Parts, rows: Array) -> float:
     """How far the objective may rise by chance when these components lose their own shifts."""
-    mean, variance = chance(sweep, parts, noise_levels(sweep, parts))
+    mean, variance = chance(sweep, parts, noise_levels(sweep, parts, sweep.residual(parts)))
     return _bar(mean[:, rows], variance[:, rows])
 
 
 def pruned(sweep: Sweep, found: Found, plain: Parts) -> tuple[Sweep, Parts]:
     """Hold at zero the shifts that explain no more than they would of noise."""
-    mean, variance = chance(sweep, found.parts, noise_levels(sweep, found.parts))
-    if sweep.objective(plain) - found.objective <= _bar(mean, variance):
+    levels = noise_levels(sweep, found.parts, sweep.residual(found.parts))
+    # Shifts take up much of a slow noise, which the fit without them leaves in view.
+    wary = levels ** (2 / 3) * noise_levels(sweep, found.parts, sweep.residual(plain)) ** (1 / 3)
+    if sweep.objective(plain) - found.objective <= _bar(*chance(sweep, found.parts, wary)):
         return sweep.within(0 * sweep.limits), plain
+    mean, variance = chance(sweep, found.parts, levels)
     for axis, r in np.argwhere(sweep.limits):
-        shifts, loads = found.parts[2 + axis][r], (found.parts.loads, found.parts.gains)[axis][r]
+        loads, shifts = (part[r] for part in found.parts.side(axis))
         limits, bar = sweep.limits.copy(), _bar(mean[axis, r], variance[axis, r])
         limits[axis, r] = 0
         middle = shifts @ loads**2 / (loads @ loads + 1e-200)
@@ -111,7 +123,7 @@ def needs_baseline(sweep: Sweep, without: Found, tried: Found) -> bool:
     gain, error = without.objective - tried.objective, tried.objective - CUSHION
     counts = tried.parts.loads.shape[1] + sum(sweep.sizes)
     noise = error / max(sweep.n_observed - _spent(sweep), 1)
-    if gain <= max(_bar(1.4 * counts * noise, 2 * counts * noise**2), CUSHION):
+    if gain <= max(_bar(counts * noise, 2 * counts * noise**2), CUSHION):
         return False
     rest = sweep.residual(tried.parts)
     lengths = rest.shape[2] if sweep.mask is None else sweep.mask.sum(axis=2).clip(1)
@@ -131,8 +143,8 @@ def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:
     objective = sweep.objective(parts)
     noise = (objective - CUSHION) / sweep.n_observed
     for axis, r in np.argwhere(sweep.limits):
-        used = (parts.loads, parts.gains)[axis][r] != 0
-        if not len(shifts := parts[2 + axis][r, used]):
+        loads, shifts = parts.side(axis)
+        if not len(shifts := shifts[r, loads[r] != 0]):
             continue
         limit, mean = sweep.limits[axis, r], shifts.mean()
         room = np.clip(round(mean), np.ceil(shifts.max() - limit), np.floor(shifts.min() + limit))

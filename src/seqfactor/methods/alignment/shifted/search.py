@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from seqfactor.core.driver import Driver
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
+from seqfactor.numerics.components import normalise
 from seqfactor.numerics.products import Array, contract_others, khatri_rao, row_squares
 
 
@@ -35,7 +36,7 @@ def strong(loads: Array, share: float = 0.1) -> Array:
 def moved(sweep: Sweep, parts: Parts, axis: int, r: int, step: float) -> Parts:
     """The same model with ``step`` taken from one component's shifts and given to its waveform."""
     parts = parts.copy()
-    shifts, loads = (parts.offsets, parts.gains) if axis else (parts.shifts, parts.loads)
+    loads, shifts = parts.side(axis)
     shifts[r] -= step * (loads[r] != 0)
     parts.waveforms[r] = sweep.circle.turned(parts.waveforms[r], step)
     return Parts.of(sweep.constrain(parts.state, parts.state))
@@ -44,7 +45,7 @@ def moved(sweep: Sweep, parts: Parts, axis: int, r: int, step: float) -> Parts:
 def _recentred(sweep: Sweep, parts: Parts, by_mean: bool) -> Parts:
     """Make room for the shifts on both sides, by whole steps."""
     for axis, r in np.argwhere(sweep.limits):
-        shifts, loads = (parts.offsets, parts.gains) if axis else (parts.shifts, parts.loads)
+        loads, shifts = parts.side(axis)
         if len(heeded := shifts[r, strong(loads[r])]):
             middle = heeded.mean() if by_mean else (heeded.min() + heeded.max()) / 2
             parts = moved(sweep, parts, axis, r, round(middle))
@@ -97,13 +98,11 @@ def _are_few(sweep: Sweep) -> bool:
 
 def agree(sweep: Sweep, one: Parts, other: Parts) -> bool:
     """Whether two fits have the same shifts, up to order and a constant, where they matter."""
-    for axis in np.flatnonzero(sweep.limits.any(axis=1)):
-        rank = len(one.loads) - sweep.flat
-        first, second = ((p.loads, p.gains)[axis][:rank] ** 2 for p in (one, other))
-        weights = sum(
-            w / (w.sum(axis=-1, keepdims=True) + 1e-200) for w in (first[:, None], second)
-        )
-        gaps = one[2 + axis][:rank, None] - other[2 + axis][:rank]
+    rank = len(one.loads) - sweep.flat
+    for axis in np.flatnonzero(sweep.limits.any(axis=1)).tolist():
+        (first, early), (second, late) = one.side(axis), other.side(axis)
+        first, second = (normalise([loads[:rank]])[1][0] ** 2 for loads in (first, second))
+        weights, gaps = first[:, None] + second, early[:rank, None] - late[:rank]
         near = np.abs(gaps - np.median(gaps, axis=2, keepdims=True)) < 1
         shares = np.sum(weights * near, axis=2) / 2
         if shares[linear_sum_assignment(shares, maximize=True)].min() < 0.9:
