@@ -12,6 +12,10 @@ from .methods.alignment.distances import pairwise_distances as pairwise_distance
 from .methods.alignment.distances import sbd as sbd
 from .methods.alignment.kshape import KShape as KShape
 from .methods.alignment.multiview import MultiViewClustering as MultiViewClustering
+from .methods.alignment.shifted.cp import ShiftedCP as ShiftedCP
+from .methods.alignment.shifted.ica import ShiftedICA as ShiftedICA
+from .methods.alignment.shifted.nmf import ShiftedNMF as ShiftedNMF
+from .methods.alignment.shifted.warped import TimeWarpedCP as TimeWarpedCP
 from .methods.alignment.worm import WormTensor as WormTensor
 from .methods.dynamics.arica import ARICA as ARICA
 from .methods.dynamics.dipls import DiPLS as DiPLS

@@ -75,7 +75,10 @@ def analyze(
         int | None, Option(metavar="N", help="The number of components; chosen if not given.")
     ] = None,
     model: Annotated[
-        str, Option(metavar="NAME", help="ssa, pca, nmf, cp, spatialpca, spatialnmf or manybody.")
+        str,
+        Option(
+            metavar="NAME", help="ssa, pca, nmf, cp, shifted, spatialpca, spatialnmf or manybody."
+        ),
     ] = "auto",
     interactions: Annotated[
         str | None,

@@ -60,12 +60,13 @@ def select_rank(
     The choice is the smallest stable rank whose held-out error is within one standard error of
     the best stable rank's. Cells are held out in whole fibres along the ordered axis (in long
     runs for a table), because scattered cells share noise with their neighbours and so favour
-    too high a rank. If neighbours are hardly alike, short runs are enough.
+    too high a rank. If neighbours are hardly alike, short runs are enough. A shifted
+    model always gets those.
 
     Parameters
     ----------
     estimator : factor model
-        Such as ``CP(nonnegative=True)``. It is copied, not changed.
+        Such as ``CP(nonnegative=True)`` or ``ShiftedNMF()``. It is copied, not changed.
     X : table or tensor
     ranks : iterable of int, default=range(1, 11)
         The ranks to try. Those that a table is too small for are left out.
@@ -90,7 +91,9 @@ def select_rank(
     >>> sf.select_rank(sf.CP(), X, ranks=range(1, 6), random_state=0).rank
     3
     """
-    summed = isinstance(estimator, FactorModel) and estimator.additive
+    summed = isinstance(estimator, FactorModel) and (
+        estimator.additive or hasattr(estimator, "shift_table")
+    )
     if not summed or "n_components" not in estimator.get_params():
         raise InputError(
             f"select_rank needs a factor model that adds up n_components, such as CP(), and got "
@@ -111,7 +114,9 @@ def select_rank(
     axis = None if order is None else labels.axis(order, "order")
     trial = _Trial(estimator, values, labels, unit, rng)
 
-    for held_out, runs in _holdouts(values / np.float64(unit), labels, axis, rng):
+    for held_out, runs in _holdouts(
+        values / np.float64(unit), labels, axis, rng, not estimator.additive
+    ):
         folds = make_folds(values.shape, axis or 0, runs, _N_FOLDS, rng)
         choice = trial.run(candidates, folds, held_out, patience)
         if choice.table.at[choice.rank, "heldout_error"] < _UNPREDICTED:
@@ -120,7 +125,7 @@ def select_rank(
 
 
 def _holdouts(
-    values: Array, labels: Labels, order: int | None, rng: np.random.Generator
+    values: Array, labels: Labels, order: int | None, rng: np.random.Generator, shifted: bool
 ) -> list[tuple[str, Array]]:
     """What to hold out, as each position's run. A second choice serves if the first fails."""
     if order is None:
@@ -128,6 +133,8 @@ def _holdouts(
     rows = unfold(values, order)
     ranking = np.argsort(arrangement(lambda: rows, labels, order).values, kind="stable")
     steps, rows = np.argsort(ranking), rows[ranking]
+    if shifted:  # a long run could hide all that tells a slice's shift
+        return [("short runs", steps // 3)]
     # A rough signal can hide smooth noise, so look under the leading components too.
     seen = ~np.isnan(rows)
     centred = np.where(seen, rows - np.nansum(rows, axis=0) / seen.sum(axis=0).clip(1), 0.0)
@@ -176,7 +183,9 @@ class _Trial:
         self, ranks: list[int], folds: Folds, held_out: str, patience: int | None
     ) -> RankChoice:
         # One fold of a large array already holds out plenty.
-        previous: list[Any] = [None] * int(np.clip(round(6e5 / self.values.size), 1, _N_FOLDS))
+        dear = not self.estimator.additive
+        most = 2 if dear else _N_FOLDS
+        previous: list[Any] = [None] * int(np.clip(round(6e5 / self.values.size), 1, most))
         rows, losses = {}, {}
         with Progress("Choosing the rank", len(ranks)) as progress:
             for rank in ranks:
@@ -190,7 +199,9 @@ class _Trial:
                 table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("rank")
                 chosen, reason = _choose(table, losses, held_out)
                 progress.advance()
-                if patience and sum(tried > chosen for tried in rows) >= patience:
+                # Spare shifted components are slow to fit: one that gains little ends the search.
+                spent = dear and rank > chosen and whole["error"] > 0.85 * table["error"].iloc[-2]
+                if patience and (spent or sum(tried > chosen for tried in rows) >= patience):
                     break
         return RankChoice(chosen, reason, table, *self.fits[chosen])
 
@@ -202,8 +213,9 @@ class _Trial:
         best, stability = self.fits[rank] = restart_stability(
             self.estimator, self.X, self.rng, n_components=rank, max_iter=500
         )
-        tensor, degeneracy = self.values.ndim > 2, degeneracy_score(best)
-        consistency = core_consistency(best, self.X) if tensor else np.nan
+        tensor = self.values.ndim > 2
+        degeneracy = degeneracy_score(best) if best.additive else best.degeneracy_
+        consistency = core_consistency(best, self.X) if tensor and best.additive else np.nan
         # Scatter and other faint artefacts are reproducible, but do not have CP's structure.
         faint = before - best.error_**2 < min(_FAINT * self.variation, before / 2)
         faint &= self.beta == 2
@@ -211,7 +223,9 @@ class _Trial:
         self.rows[rank] = {
             "error": best.error_ if self.beta == 2 else self._relative_loss(best),
             "stability": stability.min(),
-            "split_half": split_half_stability(best, self.X, self.rng).min(),
+            "split_half": split_half_stability(best, self.X, self.rng).min()
+            if best.additive
+            else np.nan,
             "core_consistency": consistency,
             "degeneracy": degeneracy,
             "stable": bool(stability.min() >= STABLE and not spurious),
@@ -226,7 +240,8 @@ class _Trial:
         losses = np.full(self.values.shape, np.nan)
         for fold, last in enumerate(previous):
             hidden, changes = folds.fold == fold, {"n_components": rank, "shrinkage": shrinkage}
-            starts = ["svd", last] if last and self.estimator.identifiable else ["svd"]
+            resumes = last and self.estimator.identifiable and hasattr(self.estimator, "init")
+            starts = ["svd", last] if resumes else ["svd"]
             fits = [
                 refit_without(self.estimator, self.X, hidden, self.rng, init=init, **changes)
                 for init in starts

@@ -103,7 +103,7 @@ def component_shares(model: Any) -> Array:
     """
     if hasattr(model, "explained_variance_ratio_"):
         return model.explained_variance_ratio_
-    weights, factors = factors_of(model)
-    sizes = np.abs(weights * normalise(factors)[0])
+    weights, factors = (model.weights_, None) if hasattr(model, "shifts_") else factors_of(model)
+    sizes = np.abs(weights * normalise(factors)[0]) if factors else weights
     energy = (sizes / sizes.max()) ** 2
     return energy / energy.sum() * (1 - getattr(model, "error_", 0.0) ** 2)

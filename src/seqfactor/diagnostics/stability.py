@@ -11,10 +11,15 @@ from seqfactor.core.labels import strip
 from seqfactor.diagnostics.scores import best_matches, component_shares
 from seqfactor.numerics.components import congruence
 from seqfactor.numerics.holdout import make_folds
+from seqfactor.numerics.matching import match_waveforms
 from seqfactor.numerics.products import Array
 
 STABLE = 0.9
-N_STARTS = 6
+
+
+def count_starts(estimator: Any) -> int:
+    """A shifted model searches within each start, which makes one dear and seldom unlucky."""
+    return 1 if not estimator.identifiable else 6 if estimator.additive else 3
 
 
 def refit(
@@ -59,7 +64,7 @@ def restart_stability(
     estimator: Any, X: Any, rng: np.random.Generator, **changes: Any
 ) -> tuple[Any, Array]:
     """The best of several independent fits, and how well its rivals reproduce each component."""
-    starts = ["svd"] + ["random"] * (N_STARTS - 1) * estimator.identifiable
+    starts = ["svd"] + ["random"] * (count_starts(estimator) - 1)
     fits = [refit(estimator, X, rng, init=init, **changes) for init in starts]
     if len(fits) == 1:
         return fits[0], np.ones(fits[0].n_components_)
@@ -68,12 +73,16 @@ def restart_stability(
     # A fit that is a whole component worse has lost its way, and is no rival.
     limit = misfit(best) ** 2 + component_shares(best).min() / 2
     rivals = [second, *(fit for fit in rest if misfit(fit) ** 2 <= limit)]
-    ours = [factor.T for factor in best.factors_]
-    return best, np.median([_matches(ours, rival) for rival in rivals], axis=0)
+    return best, np.median([_matches(best, rival) for rival in rivals], axis=0)
 
 
-def _matches(factors: list[Array], other: Any) -> Array:
-    return best_matches(np.abs(congruence(factors, [factor.T for factor in other.factors_])))
+def _matches(model: Any, other: Any) -> Array:
+    ours, theirs = ([factor.T for factor in fit.factors_] for fit in (model, other))
+    if model.additive:
+        return best_matches(np.abs(congruence(ours, theirs)))
+    # A shifted waveform may stand at another time, with its shifts making up for it.
+    waveforms = [factors.pop(model.timeline_.axis) for factors in (ours, theirs)]
+    return match_waveforms(waveforms[0], waveforms[1], agreement=congruence(ours, theirs)).scores
 
 
 def spatial_stability(model: Any, X: Any, places: Any, rng: np.random.Generator) -> Array:
@@ -102,8 +111,7 @@ def split_half_stability(model: Any, X: Any, rng: np.random.Generator) -> Array:
         halves = make_folds(values.shape, 0, np.arange(len(values)), 2, rng).fold
         for half in (0, 1):
             fit = refit_without(model, X, halves == half, rng, init=model)
-            ours = [factor.T for factor in model.factors_]
-            scores.append(_matches(ours, fit) if fit else np.zeros(model.n_components_))
+            scores.append(_matches(model, fit) if fit else np.zeros(model.n_components_))
         return np.minimum(*scores)
     long = int(np.argmax(values.shape))
     halves = np.arange(values.shape[long]) * 4 // values.shape[long] % 2

@@ -62,7 +62,8 @@ def rank_figure(result: Result) -> Figure:
     errors.set_title("Relative error (lower is better)")
     if result.model.identifiable:
         matches.plot(table["stability"], color=BLUE, marker="o", ms=4, label="between starts")
-    matches.plot(table["split_half"], color=GREY, marker="o", ms=3, label="on half of the data")
+    if table["split_half"].notna().any():
+        matches.plot(table["split_half"], color=GREY, marker="o", ms=3, label="on half of the data")
     matches.axhline(STABLE, color="black", ls=":", lw=0.8)
     matches.set_ylim(0, 1.05)
     matches.set_title("Match of the least stable component (higher is better)")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from seqfactor.core.errors import percent
 from seqfactor.core.ordering import coordinates, quantity
 from seqfactor.diagnostics.stability import STABLE
-from seqfactor.report import diagram, evidence, gradient, panels, series
+from seqfactor.report import diagram, evidence, gradient, panels, series, shifted
 from seqfactor.report.findings import label_text, p_text
 from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
@@ -56,12 +56,14 @@ def _component(result: Result, k: int) -> dict[str, Any]:
         series.draw_part(figure, result, k)
         row |= {"figure": _svg(figure), "highlights": []}
     elif k < _MOST_DRAWN:
-        count = panels.count_panels(result.model)
+        count = panels.count_panels(result.model) + (result.shifts is not None)
         columns = count if count <= 4 else 3
         rows = -(-count // columns)
         figure = Figure(figsize=(evidence.WIDTH, 2.3 * rows), layout="constrained")
         axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
         panels.draw_component(axes, result, k)
+        if result.shifts is not None:
+            shifted.draw_delays(axes[-1], result.model, result.shifts, result.model.sample_axis_, k)
         row |= {"figure": _svg(figure), "highlights": _highlights(result, k)}
     return row
 

@@ -46,6 +46,13 @@ def _draw_dots(ax: Axes, labels: pd.Index, values: Array, loadings: Array | None
     ax.tick_params(axis="x", labelrotation=0 if labels.dtype.kind in "iuf" else 30)
 
 
+def draw_delays(ax: Axes, model: ShiftedModel, table: pd.DataFrame, axis: int, k: int) -> None:
+    values, unit = table.iloc[:, k].to_numpy(), table.attrs["unit"]
+    _draw_dots(ax, table.index, values, model.factors_[axis][:, k])
+    note = f" ({short(unit)})" * bool(unit) if values.any() else ": none found"
+    ax.set_title(f"delay by {short(model.labels_.names[axis])}{note}")
+
+
 def plot_shifted(model: ShiftedModel, count: int) -> Figure:
     """A row for each component: its waveform, its loadings on each other axis, and its shifts."""
     model._check_fitted()
@@ -69,9 +76,6 @@ def plot_shifted(model: ShiftedModel, count: int) -> Figure:
                     _draw_dots(ax, labels, values)
                 ax.set_title(f"{'waveform' if axis == time else 'loading'} by {short(names[axis])}")
             for ax, (axis, table) in zip(axes[len(tables) :], shifts.items()):
-                values, unit = table.iloc[:, k].to_numpy(), table.attrs["unit"]
-                _draw_dots(ax, table.index, values, tables[axis].iloc[:, k].to_numpy())
-                note = f" ({short(unit)})" * bool(unit) if values.any() else ": none found"
-                ax.set_title(f"delay by {short(names[axis])}{note}")
+                draw_delays(ax, model, table, axis, k)
             axes[0].set_ylabel(f"Component {k + 1}", fontweight="bold")
     return figure

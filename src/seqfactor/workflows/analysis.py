@@ -17,10 +17,7 @@ from seqfactor.core.progress import Progress
 from seqfactor.core.rows import are_rows
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.bootstrap import RESAMPLES, factor_intervals
-from seqfactor.diagnostics.stability import (
-    N_STARTS,
-    refit,
-)
+from seqfactor.diagnostics.stability import count_starts, refit
 from seqfactor.io.options import Options
 from seqfactor.io.reading import read
 from seqfactor.numerics.gaps import bridge_gaps, empty_slices
@@ -69,9 +66,9 @@ def analyze(
         neighbours are most alike, else none. "infer" orders the samples by `horseshoe`.
     rank : int, optional
         The number of components. By default `select_rank` chooses it.
-    model : {"auto", "ssa", "pca", "nmf", "cp", "spatialpca", "spatialnmf", "manybody"}
+    model : {"auto", "ssa", "pca", "nmf", "cp", "shifted", "spatialpca", "spatialnmf", "manybody"}
         "auto" is SSA for one series, PCA or NMF for a table and CP for a tensor, non-negative when
-        the data are.
+        the data are. "shifted" lets each component come at its own time in each channel or trial.
         "manybody" finds interactions between axes in place of components, and also takes rows.
     interactions : optional
         For "manybody", as `ManyBody` takes them. By default, those that the data support.
@@ -159,6 +156,17 @@ def analyze(
     else:
         data, ordered, choices["Ordered axis"] = choose.choose_order(data, order, spelling)
 
+    as_listed = False
+    if kind == "shifted":
+        if ordered is None or smooth or min(data.shape) == 1:
+            raise InputError(
+                "--model shifted takes several series along an ordered axis, unsmoothed. "
+                "Name the axis with --order, and leave out --smooth."
+            )
+        # Where other labels than the axis's own set the order, shifts count its positions.
+        if as_listed := not ordered.positions.equals(strip(data)[1].index(ordered.axis)):
+            data, ordered = data.transpose(data.dims[ordered.axis], ...), replace(ordered, axis=0)
+
     raw, labels = strip(data)
     axis = None if ordered is None else ordered.axis
     samples = axis if axis is not None and raw.ndim == 2 else 0
@@ -200,6 +208,8 @@ def analyze(
         values, kind, loss, order=axis, sample_axis=samples
     )
     choices["Loss"], intervals = why, None
+    if as_listed:
+        estimator.set_params(order=None)
 
     with Progress("Analysing"):
         if smooth:
@@ -213,6 +223,9 @@ def analyze(
         fit, curves, choices["Rank"] = choose_and_fit(estimator, prepared, ordered, rank, rng)
         if kind in modelling.SPATIAL:
             fit = fit_in_space(fit.model, prepared, ordered, places, rng)
+        elif kind == "shifted":
+            shifted = labels.names[fit.model.sample_axis_]
+            choices["Shifts"] = f"For each {shifted}, up to {fit.model.max_shift_:g} steps."
         elif resamples := (
             30 * (values.size <= 2e6 and min(values.shape) > 1) if bootstrap is None else bootstrap
         ):
@@ -221,7 +234,8 @@ def analyze(
                 f"Bands and whiskers are 90% intervals, from {resamples} resamples."
             )
     choices["Stability"] = (
-        f"The best of {N_STARTS} starts was kept. Stability is a component's match in the others."
+        f"The best of {count_starts(fit.model)} starts was kept. Stability is a component's match "
+        "in the others."
         if fit.model.identifiable
         else "PCA has one answer. Stability is each component's match in fits to half of the table."
     )

@@ -95,7 +95,12 @@ def choose_and_fit(
         curves, reason = None, "1, because so few variables cannot support more."
     else:
         choice = select_rank(
-            estimator, data, range(1, highest + 1), estimator.order, rng, patience=3
+            estimator,
+            data,
+            range(1, highest + 1),
+            order and order.axis,
+            rng,
+            patience=3,
         )
         fit = _checked(choice.model, choice.stability, data, order, rng)
         curves, reason = choice.table, choice.reason

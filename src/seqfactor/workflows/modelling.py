@@ -29,7 +29,7 @@ _LOSSES = {
 def model_name(model: Any) -> str:
     name, known = (
         str(model).lower().replace("-", "").replace("_", ""),
-        ["auto", "pca", "nmf", "cp", "ssa", *SPATIAL, "manybody"],
+        ["auto", "pca", "nmf", "cp", "ssa", "shifted", *SPATIAL, "manybody"],
     )
     if name not in known:
         raise InputError(
@@ -41,12 +41,12 @@ def model_name(model: Any) -> str:
 
 def choose_loss(values: Array, loss: Any, kind: str) -> tuple[str, str]:
     """The loss, and the reason for it."""
-    squared_only = SPATIAL.get(kind, kind) == "pca" or min(values.shape) == 1
+    squared_only = SPATIAL.get(kind, kind) in ("pca", "shifted") or min(values.shape) == 1
     if loss != "auto":
         if (name := _LOSSES.get(str(loss).lower())) is None:
             raise InputError(f"loss={loss!r} is not valid: give auto, frobenius, kl or is.")
         if (squared_only and name != "frobenius") or (kind == "spatialnmf" and name != "kl"):
-            raise InputError(f"loss={loss!r} does not suit this model. Use --model nmf or cp.")
+            raise InputError(f"loss={loss!r} does not suit --model {kind}. Use nmf or cp.")
         return name, f"{loss}, as asked."
     seen = values[~np.isnan(values)]
     counts = (
@@ -60,6 +60,8 @@ def choose_loss(values: Array, loss: Any, kind: str) -> tuple[str, str]:
 def choose_model(values: Array, kind: str, loss: str, **axes: Any) -> tuple[Any, str]:
     """An unfitted estimator, and the reason for it."""
     negative = np.nansum(np.minimum(values, 0.0) ** 2) / np.nansum(values.astype(float) ** 2)
+    if kind == "shifted":
+        return _shifted(values, negative, axes["order"])
     if kind == "cp" or (kind == "auto" and values.ndim > 2):
         why = f"the data have {values.ndim} axes" if kind == "auto" else "it was asked for"
         if negative > 1e-3:
@@ -79,6 +81,17 @@ def choose_model(values: Array, kind: str, loss: str, **axes: Any) -> tuple[Any,
     if negative == 0 or loss != "frobenius":
         return NMF(loss=loss, **axes), "NMF, because the data are a table and no value is negative."
     return PCA(**axes), "PCA, because the data are a table with negative values."
+
+
+def _shifted(values: Array, negative: float, order: int) -> tuple[Any, str]:
+    from seqfactor.methods.alignment.shifted import cp, ica, nmf
+
+    if values.ndim > 2:
+        model = cp.ShiftedCP(nonnegative=bool(negative <= 1e-3), order=order)
+        return model, f"{'Non-negative s' if model.nonnegative else 'S'}hifted CP, as asked."
+    if negative == 0:
+        return nmf.ShiftedNMF(order=order), "Shifted NMF, because no value is negative."
+    return ica.ShiftedICA(order=order), "Shifted ICA, because the table has negative values."
 
 
 def smoothing(

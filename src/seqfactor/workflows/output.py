@@ -19,6 +19,7 @@ from seqfactor.workflows.modelling import model_name
 
 OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "intervals.csv", "factors")
 _PARTS, _ORDER = "series_parts.csv", "inferred_order.csv"  # only some analyses have these
+_SHIFTS = "shifts.csv"
 _FACTOR = "manybody_factor"
 
 
@@ -33,6 +34,8 @@ class Analysis(Result):
         factors, more = self.factors, {}
         if self.parts is not None:
             more[_PARTS] = self.parts
+        if self.shifts is not None:
+            more[_SHIFTS] = self.shifts
         if self.gradient is not None and self.gradient.ordered:
             more[_ORDER] = self.gradient.position.sort_values().to_frame()
         check_free(Path(out), names := (*OUTPUTS, *more), force)
@@ -116,6 +119,7 @@ def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any], m
     check_free(Path(out), names := outputs(model), force)
     for source in (Path(item).resolve() for item in inputs if isinstance(item, str | PathLike)):
         if any(
-            source.is_relative_to((Path(out) / name).resolve()) for name in (*names, _PARTS, _ORDER)
+            source.is_relative_to((Path(out) / name).resolve())
+            for name in (*names, _PARTS, _ORDER, _SHIFTS)
         ):
             raise InputError(f"The results would replace the input {source}. Choose another --out.")
