@@ -1,0 +1,1 @@
+"""Convolutive NMF: motifs that recur in time."""

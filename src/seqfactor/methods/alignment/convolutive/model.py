@@ -1,0 +1,314 @@
+"""Non-negative motifs that recur in time, in a table or a tensor."""
+
+from dataclasses import KW_ONLY, replace
+from math import sqrt
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from seqfactor.core.catalogue import estimator
+from seqfactor.core.driver import Driver, State, record
+from seqfactor.core.errors import InputError, counted, require_memory, warn
+from seqfactor.core.labels import Labels
+from seqfactor.core.parameters import (
+    NON_NEGATIVE,
+    Axes,
+    NonNegative,
+    OptionalAxis,
+    PositiveInt,
+    Rule,
+    Seed,
+    check_fields,
+    generator,
+    one_of,
+    or_auto,
+)
+from seqfactor.core.sequences import are_several
+from seqfactor.methods.alignment.convolutive.canvas import (
+    ACTIVATIONS,
+    GAINS,
+    MOTIFS,
+    Canvas,
+    lengths,
+    levelled,
+    normalised,
+)
+from seqfactor.methods.alignment.convolutive.fitted import Convolution
+from seqfactor.methods.alignment.convolutive.layout import (
+    joined,
+    roles,
+    split,
+    starting_values,
+    to_grid,
+)
+from seqfactor.methods.alignment.convolutive.solver import EXACT, Solver
+from seqfactor.methods.alignment.convolutive.steps import misfit
+from seqfactor.numerics.convolution import overlaps
+from seqfactor.numerics.divergence import BETAS
+from seqfactor.numerics.masked import StoredData
+from seqfactor.numerics.products import Array
+
+
+def _is_init(value: Any) -> bool:
+    if isinstance(value, str):
+        return value in ("search", "random")
+    if isinstance(value, dict):
+        return "motifs" in value and value.keys() <= {"motifs", "activations", "gains"}
+    return isinstance(value, Convolution)
+
+
+_INIT = Rule(
+    "'search', 'random', a fitted ConvolutiveNMF, or a dict of 'motifs' and, if you have them, "
+    "'activations' and 'gains'",
+    _is_init,
+)
+
+
+@estimator
+class ConvolutiveNMF(Convolution):
+    """Find non-negative motifs that span several time steps, and the times at which they occur.
+
+    The model of a table [1]_, and of a tensor with channels c and shifts p along the features
+    [2]_, is::
+
+        X[t, f]    = sum over k, l    of motifs[k, l, f] * activations[t - l, k]
+        X[t, f, c] = sum over k, l, p of motifs[k, l, f - p] * activations[t - l, k, p] * gains[c, k]
+
+    The squared error is lowered by coordinate descent, and the other losses by multiplicative
+    updates [3]_ with momentum. A list of arrays is several recordings, and no motif runs from one
+    into the next. ``transform`` gives the activations of a recording of any length.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        Number of motifs.
+    n_lags : int, default=10
+        Steps in a motif's window. Give somewhat more than the longest motif has.
+    n_feature_shifts : int, default=1
+        Positions along the features at which a motif may occur: pitches, on a logarithmic
+        frequency axis.
+    loss : {"frobenius", "kl", "is"}, default="frobenius"
+        As for `NMF`.
+    l1 : float or "auto", default="auto"
+        The charge on the activations of unit motifs, in units of the data's root mean square.
+        Without one, a smooth motif comes out too narrow and its activations blurred. "auto"
+        takes the size of the noise; or 0 for ``loss="is"``, ``solver="mu"`` and plain NMF.
+    init : {"search", "random"}, model or dict, default="search"
+        "search" moves motifs that touch an edge of their window and replaces weak ones. A dict
+        has ``"motifs"``, and may have ``"activations"`` and ``"gains"``, shaped as the attributes.
+    fixed : axis or list of axes, default=()
+        Axes whose part of ``init`` is held: motifs for the features, activations for time, and
+        gains for the channels.
+    n_init : int, default=1
+        Number of starts; the best is kept.
+    max_iter : int, default=2000
+        The most sweeps after the start has been found.
+    tol : float, default=1e-4
+        Stop when a sweep lowers the objective by less than this share of it.
+    solver : {"auto", "mu"}, default="auto"
+        "mu" is the plain multiplicative update from a random or given start, and is far slower.
+    order : axis or None, default=0
+        The axis of time. Its labels place the rows; None takes them as they stand.
+    channel_axis : axis, optional
+        The channels of a tensor. By default the features are the axis after time (before it, if
+        time is last), and the channels are the other.
+    sample_axis : axis, default=0
+        The samples are the time steps, so this follows ``order`` unless that is None.
+    random_state : int, generator or None
+        Seed of the starts.
+
+    Attributes
+    ----------
+    motifs_ : array of shape (n_components, n_lags, n_features)
+        Each of unit length and beginning at lag 0, the most active first.
+    activations_ : array of shape (n_steps, n_components[, n_feature_shifts]), or a list of them
+        How strongly each motif begins at each step, in the data's units.
+    gains_ : array of shape (n_channels, n_components)
+        Columns of unit length. A table has one channel.
+    factors_, weights_
+        For each axis, a summary with unit columns: the activations summed over shifts (whose
+        lengths are the weights), the motifs' lengths over lags, and the gains.
+    error_, divergence_ : float
+        The relative error, and the beta-divergence (half the squared error), on observed cells.
+    l1_ : float
+        The ``l1`` that was used.
+    n_iter_, converged_, history_
+        As for `NMF`.
+
+    References
+    ----------
+    .. [1] Smaragdis (2004), Independent Component Analysis and Blind Signal Separation, 494.
+    .. [2] Morup and Schmidt (2006), Sparse non-negative tensor 2D deconvolution, DTU report.
+    .. [3] Fevotte and Idier (2011), Neural Computation 23.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import seqfactor as sf
+    >>> X = np.zeros((40, 3))
+    >>> for onset in (5, 18, 30):
+    ...     X[onset : onset + 3] += np.eye(3)
+    >>> model = sf.ConvolutiveNMF(1, 5, random_state=0).fit(X)
+    >>> np.flatnonzero(model.activations_ > 0.1).tolist()
+    [5, 18, 30]
+    """
+
+    n_components: PositiveInt = 2
+    n_lags: PositiveInt = 10
+    _: KW_ONLY
+    n_feature_shifts: PositiveInt = 1
+    loss: Annotated[str, one_of(*BETAS)] = "frobenius"
+    l1: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
+    init: Annotated[Any, _INIT] = "search"
+    fixed: Axes = ()
+    n_init: PositiveInt = 1
+    max_iter: PositiveInt = 2000
+    tol: NonNegative = 1e-4
+    solver: Annotated[str, one_of("auto", "mu")] = "auto"
+    channel_axis: OptionalAxis = None
+    random_state: Seed = None
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Fit the model to a recording or a list of them. NaN means missing; ``y`` is ignored."""
+        if not are_several(X):
+            return self._fit_array(X)
+        check_fields(self)
+        whole, parts = joined(X, self.order or self.sample_axis)
+        return self._fit_array(whole, parts=parts)
+
+    def _fit(
+        self, data: StoredData, labels: Labels, unit: float, parts: list[Labels] | None = None
+    ) -> None:
+        time, beta, textbook = self.sample_axis_, BETAS[self.loss], self.solver == "mu"
+        self.order_ = None if self.order is None else time
+        self.feature_axis_, self.channel_axis_ = roles(labels, time, self.channel_axis)
+        self.several_, self.beta_, self.n_shifts_ = parts is not None, beta, self.n_feature_shifts
+        values = data.to_array()
+        arrays, self.timelines_ = split(values, parts or [labels], time, self.order)
+        grids = [to_grid(a, line, self.channel_axis_) for a, line in zip(arrays, self.timelines_)]
+        self._check_sizes(grids)
+        level = float(np.nansum(values, dtype=np.float64)) / data.n_observed
+        canvas = Canvas(grids, self.n_lags, self.n_feature_shifts, level)
+        self.level_ = level * unit
+
+        solver = Solver(canvas, beta, textbook, self._held(labels))
+        if isinstance(self.init, str):
+            search, rng = self.init == "search" and not textbook, generator(self.random_state)
+            starts = solver.starts(self.n_components, self.n_init, search, rng)
+        else:
+            starts = iter([self._given(solver, labels)])
+        plain = textbook or not beta or self.n_lags == self.n_feature_shifts == 1
+        l1 = (0.0 if plain else None) if self.l1 == "auto" else float(self.l1)
+        run = solver.fit(starts, l1, Driver(self.max_iter, self.tol, EXACT, not textbook, False))
+        record(self, np.sqrt(run.history), run.converged)
+
+        self.l1_ = solver.threshold / sqrt(canvas.sum_squares / canvas.n_observed)
+        motifs, activations, gains = normalised(run.state)
+        if l1 is None and beta == 1 and ACTIVATIONS not in solver.held:
+            # The charge has shaped the motifs. On activations it would only lose counts.
+            solver.threshold = 0.0
+            activations = solver.project(motifs, gains, activations).state[ACTIVATIONS]
+        self.threshold_, self.shrinkage_ = solver.threshold, solver.shrinkage
+        self._keep(canvas, [motifs, activations, gains], bool(solver.held))
+
+    def _check_sizes(self, grids: list[Array]) -> None:
+        rank, lags, shifts = map(int, (self.n_components, self.n_lags, self.n_feature_shifts))
+        longest, (_, channels, features) = max(map(len, grids)), grids[0].shape
+        if lags > longest:
+            raise InputError(
+                f"n_lags={lags} needs a recording of at least {lags:,} steps; the longest has "
+                f"{longest:,} (n_samples = {longest}). Lower n_lags, or name time with order=."
+            )
+        if shifts > features:
+            raise InputError(
+                f"n_feature_shifts={shifts} is more than the {counted(features, 'feature')} that a "
+                "motif could move along. Lower it."
+            )
+        rows, width = lags + sum(len(grid) + lags for grid in grids), features + shifts
+        cells = rows * (width * (5 * channels + rank * (channels > 1)) + 10 * rank * shifts)
+        cells += rank * lags * shifts * (3 * width + 16 * rank + 512)
+        require_memory(
+            8 * cells,
+            f"n_components={rank} with n_lags={lags} and n_feature_shifts={shifts}",
+            "Lower them, or fit a part of the data.",
+        )
+
+    def _held(self, labels: Labels) -> tuple[int, ...]:
+        axes = labels.axes(self.fixed, "fixed")
+        if len(axes) == len(labels.shape) or (
+            {self.feature_axis_, self.sample_axis_} <= {*axes}
+            and (self.channel_axis_ is None or labels.shape[self.channel_axis_] == 1)
+        ):
+            raise InputError("fixed= holds every axis, which leaves nothing to fit.")
+        if axes and isinstance(self.init, str):
+            raise InputError("fixed= holds axes of the starting model, so give one as init=.")
+        places = {self.feature_axis_: MOTIFS, self.sample_axis_: ACTIVATIONS}
+        return tuple(places.get(axis, GAINS) for axis in axes)
+
+    def _given(self, solver: Solver, labels: Labels) -> State:
+        """The state that ``init`` describes. What it lacks is found from the rest."""
+        canvas, rank, given = solver.canvas, self.n_components, self.init
+        if not isinstance(given, dict):
+            given = given._as_start(labels, self.feature_axis_, self.channel_axis_, self.timelines_)
+        for which, name in [(ACTIVATIONS, "activations"), (GAINS, "gains")]:
+            if which in solver.held and name not in given:
+                raise InputError(f"fixed= holds the {name}, and init has none that suit the data.")
+        motifs = starting_values(given["motifs"], "motifs", (rank, canvas.lags, canvas.features))
+        gains = given.get("gains", np.ones((len(canvas.values), rank)))
+        gains = starting_values(gains, "gains", (len(canvas.values), rank))
+        sizes = motifs.max(), gains.max()
+        motifs, gains = np.ascontiguousarray(motifs.T / sizes[0]), gains[:, None] / sizes[1]
+        if "activations" not in given and solver.textbook:
+            flat = np.ones((canvas.shifts, canvas.steps, rank))
+            return levelled([motifs, flat, gains], canvas)
+        if "activations" not in given:
+            return replace(solver, shrinkage=0.01).project(motifs, gains).state
+        several = (
+            given["activations"] if are_several(given["activations"]) else [given["activations"]]
+        )
+        if len(several) != len(canvas.spans):
+            raise InputError(f"init needs a list of {len(canvas.spans)} arrays as activations.")
+        activations = np.zeros((canvas.shifts, canvas.steps, rank))
+        for span, part in zip(canvas.spans, several):
+            shape = (span.stop - span.start, rank, canvas.shifts)
+            part = starting_values(part, "activations", shape[: 2 + (canvas.shifts > 1)])
+            activations[:, span] = np.moveaxis(part.reshape(shape), 2, 0)
+        return [motifs, activations * (sizes[0] * sizes[1] / self.level_), gains]
+
+    def _keep(self, canvas: Canvas, state: State, held: bool) -> None:
+        """Store the fit in its fixed scale and order."""
+        state = normalised(state)
+        weights = lengths(state[ACTIVATIONS].sum(axis=0, keepdims=True))
+        ranking = np.arange(len(weights)) if held else np.argsort(-weights, kind="stable")
+        motifs, activations, gains = state = [factor.take(ranking, 2) for factor in state]
+        self.motifs_, self.gains_ = motifs.T.copy(), gains[:, 0]
+        found = [self._published(activations[:, span]) * self.level_ for span in canvas.spans]
+        self.activations_ = found if self.several_ else found[0]
+
+        rows = [
+            line.rows(activations[:, s].sum(0)) for line, s in zip(self.timelines_, canvas.spans)
+        ]
+        times = np.concatenate(rows).T / np.where(weights > 0, weights, 1.0)[ranking, None]
+        by_axis = {self.sample_axis_: times, self.feature_axis_: np.linalg.norm(motifs, axis=1).T}
+        factors = [
+            by_axis.get(d, self.gains_.T) for d in range(2 + (self.channel_axis_ is not None))
+        ]
+        squares = misfit(canvas, state, 2)
+        self._store(factors, weights[ranking] * self.level_, sqrt(squares / canvas.sum_squares))
+        loss = squares if self.beta_ == 2 else misfit(canvas, state, self.beta_)
+        self.divergence_ = self._in_units(loss, self.level_) / 2
+        if _is_redundant(state, canvas):
+            remedy = " or l1" if self.l1 != "auto" and self.l1 else ""
+            warn(
+                f"At least one of the {len(weights)} components is redundant. "
+                f"Lower n_components{remedy}."
+            )
+
+
+def _is_redundant(state: State, canvas: Canvas) -> bool:
+    """Whether a component is next to nothing, or has another's motif and gains."""
+    motifs, activations, gains = state
+    weights = lengths(activations)
+    cosines = overlaps(motifs, canvas.shifts, canvas.lags).max(axis=(1, 2))
+    cosines *= gains[:, 0].T @ gains[:, 0]
+    return bool(weights.min() <= 1e-5 * weights.max() or np.triu(cosines, 1).max() > 0.995)

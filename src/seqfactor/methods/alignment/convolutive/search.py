@@ -1,0 +1,116 @@
+"""The search for a start in which every motif is whole, and has a component to itself.
+
+It works under the squared error, which is the cheapest, and with sparse activations, which leave
+a motif no way to be but complete. Activations may precede the recording, so that a motif can be
+moved in its window at no cost.
+"""
+
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+
+from seqfactor.core.driver import Driver, Run, State
+from seqfactor.methods.alignment.convolutive.canvas import (
+    ACTIVATIONS,
+    GAINS,
+    MOTIFS,
+    Canvas,
+    lengths,
+    levelled,
+    normalised,
+)
+from seqfactor.methods.alignment.convolutive.placing import aligned, centring, moved
+from seqfactor.methods.alignment.convolutive.steps import CoordinateSweep
+from seqfactor.numerics.products import Array
+
+_BRIEF = Driver(30, 2e-3, 1e-6, explore=False)
+_CLEAR = 2e-3  # the share of the objective that a change must gain
+_ROUNDS, _TRIES = 8, 3
+
+
+def random_start(canvas: Canvas, rank: int, rng: np.random.Generator) -> State:
+    """Uniform entries, at the level of the data."""
+    state = [
+        rng.random((canvas.features, canvas.lags, rank)),
+        rng.random((canvas.shifts, canvas.steps, rank)),
+        0.5 + rng.random((len(canvas.values), 1, rank)),
+    ]
+    return levelled(state, canvas)
+
+
+class Search:
+    """From a random start, give motifs room, and replace the weakest for as long as that pays."""
+
+    def __init__(self, canvas: Canvas, rng: np.random.Generator) -> None:
+        self.canvas, self.rng = canvas, rng
+        self.size = sqrt(canvas.sum_squares / canvas.n_observed)
+        self.sweep = CoordinateSweep(canvas, canvas.visible, 0.5 * self.size, 0.01)
+
+    def start(self, rank: int) -> State:
+        best = self._settled(random_start(self.canvas, rank, self.rng))
+        # From here on only noise is charged for, or a faint motif would never be found.
+        self.sweep.threshold = self.size * sqrt(self._error(best))
+        best, failures = self._settled(best.state), 0
+        for _ in range(3 * rank + _TRIES):
+            if failures == _TRIES or self._error(best) < 1e-4:
+                break
+            state = normalised(best.state)
+            weakest = np.argsort(lengths(state[ACTIVATIONS]))[failures % rank]
+            run = self._settled(self._reseeded(state, weakest))
+            best, failures = (run, 0) if _beats(run, best) else (best, failures + 1)
+        state = normalised(best.state)
+        for k in np.flatnonzero(lengths(state[ACTIVATIONS]) == 0):
+            state = self._reseeded(state, k)
+        return aligned(state, self._error(best))
+
+    def _error(self, run: Run) -> float:
+        return max(run.history[-1] - self.sweep.charge(run.state) / self.canvas.sum_squares, 0.0)
+
+    def _settled(self, state: State) -> Run:
+        """A brief descent, and more for as long as motifs grow into the room that they get."""
+        best = self._descent(state)
+        for _ in range(_ROUNDS):
+            moves, before = centring(best.state), best
+            if not moves.any():
+                break
+            run = self._descent(moved(best.state, moves))
+            if not _beats(best, run):
+                best = run
+            elif np.count_nonzero(moves) > 1:  # one move cut a faint tail; the others may be good
+                for k, axis in np.argwhere(moves):
+                    one = np.zeros_like(moves)
+                    one[k, axis] = moves[k, axis]
+                    run = self._descent(moved(best.state, one))
+                    best = run if _beats(run, best) else best
+            if not _beats(best, before):
+                break
+        return best
+
+    def _descent(self, state: State) -> Run:
+        return _BRIEF.run(self.sweep, self.sweep.admit(state))
+
+    def _reseeded(self, state: State, k: int) -> State:
+        """Component k replaced by a window of what the model leaves unexplained."""
+        canvas, (motifs, activations, gains) = self.canvas, (factor.copy() for factor in state)
+        left = canvas.model(state)
+        left = np.maximum(np.subtract(canvas.values, left, out=left), 0, out=left)
+        start = self._draw(np.einsum("ctf,ctf->t", left, left))
+        patch = left[:, start : start + canvas.lags, : canvas.features].astype(np.float64)
+        motifs[..., k], gains[:, 0, k] = patch.sum(axis=0).T, patch.sum(axis=(1, 2))
+        for factor in (motifs, gains):
+            factor[..., k] /= np.linalg.norm(factor[..., k]) or 1.0
+        activations[..., k] = 0.0
+        scan = replace(self.sweep, held=(MOTIFS, GAINS))
+        return scan.step([motifs, activations, gains], np.inf)[0]
+
+    def _draw(self, energies: Array) -> int:
+        """The first row of a window, with odds that favour those that stand out."""
+        sums = np.r_[0, np.cumsum(energies, dtype=np.float64)]
+        windows = sums[self.canvas.lags :] - sums[: -self.canvas.lags]
+        odds = np.cumsum(np.maximum(windows - 0.999 * np.median(windows), 0.0) ** 2)
+        return int(np.searchsorted(odds, self.rng.random() * odds[-1]))
+
+
+def _beats(run: Run, other: Run) -> bool:
+    return run.history[-1] < other.history[-1] * (1 - _CLEAR)

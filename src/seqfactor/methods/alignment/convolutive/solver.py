@@ -1,0 +1,96 @@
+"""A whole fit on a canvas: the start, the strength of the charges, and the descent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from math import sqrt
+
+import numpy as np
+
+from seqfactor.core.driver import Driver, Run, State
+from seqfactor.methods.alignment.convolutive.canvas import (
+    ACTIVATIONS,
+    GAINS,
+    MOTIFS,
+    Canvas,
+    levelled,
+)
+from seqfactor.methods.alignment.convolutive.search import Search, random_start
+from seqfactor.methods.alignment.convolutive.steps import (
+    CoordinateSweep,
+    MultiplicativeSweep,
+    Sweep,
+    misfit,
+)
+from seqfactor.numerics.products import Array
+
+EXACT = 1e-12  # an objective below this is lost in the rounding
+_LARGE = 30_000  # cells from which single precision pays
+_GAUGE = Driver(30, 1e-2, EXACT, explore=False)
+
+
+@dataclass
+class Solver:
+    """``threshold`` and ``shrinkage`` are as in `steps`, and ``held`` are places in a state."""
+
+    canvas: Canvas
+    beta: int
+    textbook: bool = False
+    held: tuple[int, ...] = ()
+    threshold: float = 0.0
+    shrinkage: float = 0.0
+
+    def _sweep(self, canvas: Canvas) -> Sweep:
+        common = (canvas, canvas.onsets, self.threshold, self.shrinkage, self.held)
+        if self.beta == 2 and not self.textbook:
+            return CoordinateSweep(*common)
+        return MultiplicativeSweep(*common, self.beta, self.textbook)
+
+    def starts(
+        self, rank: int, count: int, search: bool, rng: np.random.Generator
+    ) -> Iterator[State]:
+        canvas = self.canvas
+        # The squared error would see only the loudest of the powers that beta = 0 is meant for.
+        coarse = canvas.rooted() if search and not self.beta else canvas
+        if search and canvas.values.size > _LARGE:
+            coarse = coarse.in_precision(np.float32)
+        for _ in range(count):
+            if not search:
+                yield random_start(canvas, rank, rng)
+                continue
+            state = Search(coarse, rng).start(rank)
+            yield state if self.beta else levelled([factor**2 for factor in state], canvas)
+
+    def fit(self, starts: Iterator[State], l1: float | None, driver: Driver) -> Run:
+        """The best run. It sets the charges, and with ``l1=None`` the threshold is the noise."""
+        canvas, first = self.canvas, next(starts)
+        size = sqrt(canvas.sum_squares / canvas.n_observed)
+        self.threshold = (l1 or 0.0) * size
+        if self.textbook:
+            first = self._sweep(canvas).admit(first)
+        else:
+            gauge = replace(self, shrinkage=1e-3 * (self.beta > 0))._sweep(canvas)
+            first = _GAUGE.run(gauge, gauge.admit(first)).state
+            share = misfit(canvas, first, self.beta) / canvas.sum_squares
+            noise = size * sqrt(share)
+            self.threshold = noise if l1 is None else self.threshold
+            # For an activation this is the variance of the noise over its own.
+            crowding = first[MOTIFS].shape[2] / (canvas.features * len(canvas.values))
+            self.shrinkage = min(share * crowding, 0.05) * (self.beta > 0)
+            coarse = (share if self.beta == 2 else noise**2) > 2e-3 and self.beta > 0
+            if coarse and canvas.values.size > _LARGE and driver.tol >= 1e-6:
+                canvas = canvas.in_precision(np.float32)
+        sweep = self._sweep(canvas)
+        return driver.best_of(sweep, chain([first], map(sweep.admit, starts)))
+
+    def project(self, motifs: Array, gains: Array, start: Array | None = None) -> Run:
+        """The best activations for these motifs and gains."""
+        canvas, squared = self.canvas, self.beta == 2
+        sweep = replace(self, textbook=False, held=(MOTIFS, GAINS))._sweep(canvas)
+        state = [motifs, start, gains]
+        if start is None:
+            state[ACTIVATIONS] = np.full(
+                (canvas.shifts, canvas.steps, motifs.shape[2]), 1.0 - squared
+            )
+            state = sweep.admit(levelled(state, canvas))
+        return Driver(2000, 1e-6 if squared else 1e-5, EXACT, explore=False).run(sweep, state)
