@@ -49,7 +49,7 @@ def peer_run(X, rank, lags, loss, goal, limit, seed):
     V = torch.tensor(X.T[None] / X.mean(), dtype=torch.float32).contiguous()
     peer, seconds, done, reached = NMFD(V.shape, rank, lags), 0.0, 0, np.inf
     while reached > goal and seconds < limit:
-        count, start = max(20, done // 8), time.perf_counter()
+        count, start = max(10, done // 8), time.perf_counter()
         peer.fit(V, 1 if loss == "kl" else 2, tol=-np.inf, max_iter=count)
         seconds, done = seconds + time.perf_counter() - start, done + count
         reached = loss_of(X, peer().detach().numpy()[0].T * X.mean(), loss)

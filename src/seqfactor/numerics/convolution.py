@@ -25,7 +25,7 @@ def _spans(length: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + height, length)) for start in range(0, length, height))
 
 
-def _dictionary(motifs: Array, shifts: int, dtype: np.dtype) -> Array:
+def dictionary(motifs: Array, shifts: int, dtype: np.dtype) -> Array:
     """A row for each column of Y: the motifs at every shift, with their lags reversed."""
     atoms = np.zeros((len(motifs) + shifts - 1, shifts, *motifs.shape[1:]), dtype)
     for p in range(shifts):
@@ -33,11 +33,29 @@ def _dictionary(motifs: Array, shifts: int, dtype: np.dtype) -> Array:
     return atoms.reshape(len(atoms), -1)
 
 
+def from_dictionary(atoms: Array, features: int) -> Array:
+    """The adjoint of `dictionary`, from the shape (columns, shifts, lags, components)."""
+    motifs = atoms[:features, 0, ::-1].copy()
+    for p in range(1, atoms.shape[1]):
+        motifs += atoms[p : p + features, p, ::-1]
+    return motifs
+
+
+def _are_few(activations: Array) -> bool:
+    """Whether visiting only those that are not zero beats a matrix product."""
+    return np.count_nonzero(activations != 0) < 0.2 * activations.size
+
+
 def convolve(motifs: Array, activations: Array, out: Array, rows: Array | None = None) -> Array:
     """Write Y, or these rows of it, into ``out``, and in its precision."""
-    atoms = _dictionary(motifs, len(activations), out.dtype)
-    rows = np.arange(len(out)) if rows is None else rows
     activations = np.ascontiguousarray(activations, out.dtype)
+    if rows is None and _are_few(activations):
+        stamps = np.zeros((*motifs.shape[:0:-1], out.shape[1]), out.dtype)
+        stamps[..., : len(motifs)], out[:] = motifs.T, 0.0
+        _stamp(activations, stamps, out, False)
+        return out
+    atoms = dictionary(motifs, len(activations), out.dtype)
+    rows = np.arange(len(out)) if rows is None else rows
     for span in _spans(len(rows), atoms.shape[1]):
         np.matmul(_lagged(activations, rows[span], motifs.shape[1]), atoms.T, out=out[span])
     return out
@@ -48,25 +66,43 @@ def motif_adjoint(Y: Array, activations: Array) -> Array:
     shifts, steps, rank = activations.shape
     lags, features = len(Y) - steps + 1, Y.shape[1] - shifts + 1
     activations, rows = np.ascontiguousarray(activations, Y.dtype), np.arange(len(Y))
+    if _are_few(activations):
+        stamps = np.zeros((rank, lags, Y.shape[1]), Y.dtype)
+        _stamp(activations, stamps, np.ascontiguousarray(Y), True)
+        return np.ascontiguousarray(stamps[..., :features].T, np.float64)
     atoms = np.zeros((Y.shape[1], shifts * lags * rank))
     for span in _spans(len(Y), atoms.shape[1]):
         atoms += Y[span].T @ _lagged(activations, rows[span], lags)
-    atoms = atoms.reshape(-1, shifts, lags, rank)
-    motifs = atoms[:features, 0, ::-1].copy()
-    for p in range(1, shifts):
-        motifs += atoms[p : p + features, p, ::-1]
-    return motifs
+    return from_dictionary(atoms.reshape(-1, shifts, lags, rank), features)
 
 
 def activation_adjoint(Y: Array, motifs: Array) -> Array:
     """The adjoint of the map from activations to Y."""
     features, lags, rank = motifs.shape
     shifts = Y.shape[1] - features + 1
-    atoms = _dictionary(motifs, shifts, Y.dtype)
+    atoms = dictionary(motifs, shifts, Y.dtype)
     activations = np.zeros((shifts, len(Y) - lags + 1, rank), Y.dtype)
     for span in _spans(len(Y), atoms.shape[1]):
         _fold(Y[span] @ atoms, span.start, lags, activations)
     return activations.astype(np.float64, copy=False)
+
+
+@compiled
+def _stamp(activations: Array, stamps: Array, Y: Array, back: bool) -> None:
+    """Add each motif to Y where it is active; or, going ``back``, that part of Y to the motif."""
+    shifts, steps, rank = activations.shape
+    cells, flat = Y.reshape(-1), stamps.reshape(rank, -1)
+    for p in range(shifts):
+        for t in range(steps):
+            for k in range(rank):
+                value, first = activations[p, t, k], t * Y.shape[1] + p
+                if value != 0:
+                    target = cells[first : first + flat.shape[1] - shifts + 1]
+                    source = flat[k, : len(target)]
+                    if back:
+                        source, target = target, source
+                    for n in range(len(target)):
+                        target[n] += value * source[n]
 
 
 @compiled
@@ -103,7 +139,7 @@ def _fold(lagged: Array, start: int, lags: int, activations: Array) -> None:
 
 
 @compiled
-def _aligned_rows(count: int, width: int) -> Array:
+def aligned_rows(count: int, width: int) -> Array:
     """Zeros in which every row starts at a whole vector, and has one to spare at its end."""
     width = (width // LANES + 2) * LANES
     cells = np.zeros(count * width + LANES)
@@ -119,9 +155,9 @@ def overlaps(factor: Array, shifts: int, lags: int) -> Array:
     j - l, m]``. These are all the distinct entries of the other factor's Gram matrix.
     """
     height, steps, rank = factor.shape
-    rows, bands = _aligned_rows(height, steps * rank), 2 * shifts - 1
+    rows, bands = aligned_rows(height, steps * rank), 2 * shifts - 1
     rows[:, : steps * rank] = factor.reshape(height, -1)
-    later = _aligned_rows(rank * bands, lags * rank)  # the other half follows by symmetry
+    later = aligned_rows(rank * bands, lags * rank)  # the other half follows by symmetry
     for i in range(height):
         for j in range(steps):
             for k in range(rank):
@@ -151,10 +187,10 @@ def deconvolve(factor: Array, gram: Array, rhs: Array, free: Array, sweeps: int)
     height, steps, rank = factor.shape
     shifts, lags = (gram.shape[1] + 1) // 2, (gram.shape[2] + 1) // 2
     count, width = 2 * shifts - 1, (2 * lags - 1) * rank
-    slope = _aligned_rows(height, steps * rank)
+    slope = aligned_rows(height, steps * rank)
     slope[:, : steps * rank] = rhs.reshape(height, -1)
     # The slope is always written in whole vectors, or each move would wait for the last to land.
-    bands = _aligned_rows(rank * count, LANES + width)
+    bands = aligned_rows(rank * count, LANES + width)
     bands[:, LANES : LANES + width] = gram.reshape(rank * count, width)
     curvature = np.array([gram[k, shifts - 1, lags - 1, k] for k in range(rank)])
     reach = np.where(curvature > 0, 1 / curvature, 0.0)

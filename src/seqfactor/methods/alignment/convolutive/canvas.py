@@ -5,15 +5,19 @@ the gains have the shape (channels, 1, components).
 """
 
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from seqfactor.core.driver import State
 from seqfactor.numerics.convolution import activation_adjoint, convolve, inner, motif_adjoint
+from seqfactor.numerics.convolution_counts import Counts
+from seqfactor.numerics.multiplicative import lengths, totals
 from seqfactor.numerics.products import Array
 
 MOTIFS, ACTIVATIONS, GAINS = range(3)
+LARGE = 30_000  # cells from which single precision pays
 
 
 class Canvas:
@@ -45,6 +49,20 @@ class Canvas:
         # The steps at which a motif would show, and those of them that lie in a recording.
         self.visible = seen[lags:] > seen[:-lags]
         self.onsets = self.visible & inside
+
+    @cached_property
+    def logarithms(self) -> tuple[float, float]:
+        """The sums of ``log x + 1`` and of ``x log x - x`` over the values above zero."""
+        values = self.values.ravel()[np.flatnonzero(self.values > 0)].astype(np.float64)
+        logs = np.log(values)
+        return float(logs.sum() + len(logs)), inner(values, logs) - float(values.sum())
+
+    @cached_property
+    def counts(self) -> Counts | None:
+        """The cells that are not known to be zero, if they are few enough to visit one by one."""
+        share = (np.count_nonzero(self.values > 0) + len(self.hidden)) / self.values.size
+        few = share * len(self.values) < (0.2 if self.values.size > LARGE else 0.6)
+        return Counts(self.values, self.hidden, self.lags - 1) if few else None
 
     def in_precision(self, dtype: Any) -> Self:
         other = copy(self)
@@ -100,16 +118,6 @@ def adjoint(cells: Array, state: State, which: int) -> Array:
         return back(cells[0], other * gains)
     mixed = (gains[:, 0].T.astype(cells.dtype) @ flat).reshape(-1, *cells.shape[1:])
     return np.concatenate([back(y, other[..., k : k + 1]) for k, y in enumerate(mixed)], axis=2)
-
-
-def lengths(factor: Array) -> Array:
-    """The norm of each component."""
-    return np.sqrt(np.einsum("ijk,ijk->k", factor, factor))
-
-
-def totals(factor: Array) -> Array:
-    """The sum of each component."""
-    return np.einsum("ijk->k", factor)
 
 
 def normalised(state: State) -> State:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.driver import ConvergenceWarning
-from seqfactor.core.errors import InputError, listing, require_memory, warn
+from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.factor_model import FactorModel, _cast, _result_type
 from seqfactor.core.labels import (
     Labels,
@@ -154,7 +154,7 @@ class Convolution(FactorModel):
         return self._score_names().to_numpy(object)
 
     def transform(self, X: Any) -> Any:
-        """The activations of a recording, the motifs held: a column for each component and shift."""
+        """A recording's activations, the motifs held: a column for each component and shift."""
         return list(map(self._transform, X)) if are_several(X) else self._transform(X)
 
     def inverse_transform(self, scores: Any) -> Any:
@@ -165,10 +165,13 @@ class Convolution(FactorModel):
         (values, given), names = numeric(scores), self._score_names()
         if values.shape[1:] not in [(len(names),), (self.n_components_, self.n_shifts_)]:
             raise InputError(
-                f"Activations need {len(names)} columns ({listing(names, 2)}), and these have the "
+                f"Activations need {counted(len(names), 'column')} ({listing(names, 2)}), and these have the "
                 f"shape {values.shape}."
             )
         check_finite(values, given)
+        if (gaps := np.isnan(values)).any():
+            found = describe_cells(gaps, given, "missing value")
+            raise InputError(f"The activations hold {found}. Give 0 where a motif is absent.")
         if given.indexes[1] is not None and given.indexes[1].isin(names).all():
             values = values[:, positions_of(names, given.indexes[1], "component")]
         values, time = values.reshape(len(values), -1), self.sample_axis_

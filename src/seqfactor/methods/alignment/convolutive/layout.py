@@ -1,5 +1,6 @@
 """From the user's axes, recordings and starting values to those of a canvas, and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels, match
 from seqfactor.core.sequences import Timeline, timeline
-from seqfactor.core.tensors import numeric
+from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.numerics.products import Array
 
 
@@ -45,8 +46,10 @@ def from_grid(grid: Array, line: Timeline, channel: int | None) -> Array:
     return np.moveaxis(line.rows(grid), (0, 1), (line.axis, channel))
 
 
-def joined(recordings: list[Any], order: int | str) -> tuple[Any, list[Labels]]:
-    """Recordings end to end, in the first one's container and arrangement; and each one's labels."""
+def joined(
+    recordings: list[Any], order: int | str, check: Callable[[Array, Labels], None]
+) -> tuple[Any, list[Labels]]:
+    """Recordings end to end, arranged as the first is; and each one's labels."""
     arrays: list[Array] = []
     found: list[Labels] = []
     for number, recording in enumerate(recordings):
@@ -54,6 +57,9 @@ def joined(recordings: list[Any], order: int | str) -> tuple[Any, list[Labels]]:
             values, labels = numeric(recording)
             if values.ndim < 2:
                 raise InputError("It has one axis. Reshape your data to steps x features.")
+            if np.isinf(values).any():
+                check_finite(values, labels)
+            check(values, labels)
             if not found:
                 time = labels.axis(order, "order")
             else:

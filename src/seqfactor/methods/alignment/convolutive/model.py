@@ -29,7 +29,6 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     GAINS,
     MOTIFS,
     Canvas,
-    lengths,
     levelled,
     normalised,
 )
@@ -46,6 +45,7 @@ from seqfactor.methods.alignment.convolutive.steps import misfit
 from seqfactor.numerics.convolution import overlaps
 from seqfactor.numerics.divergence import BETAS
 from seqfactor.numerics.masked import StoredData
+from seqfactor.numerics.multiplicative import lengths
 from seqfactor.numerics.products import Array
 
 
@@ -71,8 +71,8 @@ class ConvolutiveNMF(Convolution):
     The model of a table [1]_, and of a tensor with channels c and shifts p along the features
     [2]_, is::
 
-        X[t, f]    = sum over k, l    of motifs[k, l, f] * activations[t - l, k]
-        X[t, f, c] = sum over k, l, p of motifs[k, l, f - p] * activations[t - l, k, p] * gains[c, k]
+        X[t, f]    = sum_kl  motifs[k, l, f] * activations[t - l, k]
+        X[t, f, c] = sum_klp motifs[k, l, f - p] * activations[t - l, k, p] * gains[c, k]
 
     The squared error is lowered by coordinate descent, and the other losses by multiplicative
     updates [3]_ with momentum. A list of arrays is several recordings, and no motif runs from one
@@ -173,7 +173,7 @@ class ConvolutiveNMF(Convolution):
         if not are_several(X):
             return self._fit_array(X)
         check_fields(self)
-        whole, parts = joined(X, self.order or self.sample_axis)
+        whole, parts = joined(X, self.order or self.sample_axis, self._check_values)
         return self._fit_array(whole, parts=parts)
 
     def _fit(

@@ -16,16 +16,17 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     GAINS,
     MOTIFS,
     Canvas,
-    lengths,
     levelled,
     normalised,
 )
 from seqfactor.methods.alignment.convolutive.placing import aligned, centring, moved
 from seqfactor.methods.alignment.convolutive.steps import CoordinateSweep
+from seqfactor.numerics.multiplicative import lengths
 from seqfactor.numerics.products import Array
 
 _BRIEF = Driver(30, 2e-3, 1e-6, explore=False)
 _CLEAR = 2e-3  # the share of the objective that a change must gain
+_FIND = 2e-2  # and the share that is more than further descent would have gained
 _ROUNDS, _TRIES = 8, 3
 
 
@@ -53,12 +54,13 @@ class Search:
         self.sweep.threshold = self.size * sqrt(self._error(best))
         best, failures = self._settled(best.state), 0
         for _ in range(3 * rank + _TRIES):
-            if failures == _TRIES or self._error(best) < 1e-4:
+            if failures == min(_TRIES, rank) or self._error(best) < 1e-4:
                 break
             state = normalised(best.state)
-            weakest = np.argsort(lengths(state[ACTIVATIONS]))[failures % rank]
-            run = self._settled(self._reseeded(state, weakest))
-            best, failures = (run, 0) if _beats(run, best) else (best, failures + 1)
+            weakest = np.argsort(lengths(state[ACTIVATIONS]))[failures]
+            run = self._settled(self._reseeded(state, weakest), centring(state))
+            failures = 0 if _beats(run, best, _FIND) else failures + 1
+            best = run if _beats(run, best) else best
         state = normalised(best.state)
         for k in np.flatnonzero(lengths(state[ACTIVATIONS]) == 0):
             state = self._reseeded(state, k)
@@ -67,11 +69,15 @@ class Search:
     def _error(self, run: Run) -> float:
         return max(run.history[-1] - self.sweep.charge(run.state) / self.canvas.sum_squares, 0.0)
 
-    def _settled(self, state: State) -> Run:
-        """A brief descent, and more for as long as motifs grow into the room that they get."""
+    def _settled(self, state: State, futile: Array | None = None) -> Run:
+        """A brief descent, and more for as long as motifs grow into the room that they get.
+
+        The ``futile`` moves have been tried before.
+        """
         best = self._descent(state)
         for _ in range(_ROUNDS):
             moves, before = centring(best.state), best
+            moves[moves == futile] = 0
             if not moves.any():
                 break
             run = self._descent(moved(best.state, moves))
@@ -106,11 +112,12 @@ class Search:
 
     def _draw(self, energies: Array) -> int:
         """The first row of a window, with odds that favour those that stand out."""
-        sums = np.r_[0, np.cumsum(energies, dtype=np.float64)]
+        sums = np.append(0.0, np.cumsum(energies, dtype=np.float64))
         windows = sums[self.canvas.lags :] - sums[: -self.canvas.lags]
-        odds = np.cumsum(np.maximum(windows - 0.999 * np.median(windows), 0.0) ** 2)
+        usual = np.partition(windows, len(windows) // 2)[len(windows) // 2]
+        odds = np.cumsum(np.maximum(windows - 0.999 * usual, 0.0) ** 2)
         return int(np.searchsorted(odds, self.rng.random() * odds[-1]))
 
 
-def _beats(run: Run, other: Run) -> bool:
-    return run.history[-1] < other.history[-1] * (1 - _CLEAR)
+def _beats(run: Run, other: Run, margin: float = _CLEAR) -> bool:
+    return run.history[-1] < other.history[-1] * (1 - margin)

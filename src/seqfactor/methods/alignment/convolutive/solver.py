@@ -11,6 +11,7 @@ from seqfactor.core.driver import Driver, Run, State
 from seqfactor.methods.alignment.convolutive.canvas import (
     ACTIVATIONS,
     GAINS,
+    LARGE,
     MOTIFS,
     Canvas,
     levelled,
@@ -25,7 +26,6 @@ from seqfactor.methods.alignment.convolutive.steps import (
 from seqfactor.numerics.products import Array
 
 EXACT = 1e-12  # an objective below this is lost in the rounding
-_LARGE = 30_000  # cells from which single precision pays
 _GAUGE = Driver(30, 1e-2, EXACT, explore=False)
 
 
@@ -52,7 +52,7 @@ class Solver:
         canvas = self.canvas
         # The squared error would see only the loudest of the powers that beta = 0 is meant for.
         coarse = canvas.rooted() if search and not self.beta else canvas
-        if search and canvas.values.size > _LARGE:
+        if search and canvas.values.size > LARGE:
             coarse = coarse.in_precision(np.float32)
         for _ in range(count):
             if not search:
@@ -69,19 +69,24 @@ class Solver:
         if self.textbook:
             first = self._sweep(canvas).admit(first)
         else:
-            gauge = replace(self, shrinkage=1e-3 * (self.beta > 0))._sweep(canvas)
-            first = _GAUGE.run(gauge, gauge.admit(first)).state
-            share = misfit(canvas, first, self.beta) / canvas.sum_squares
-            noise = size * sqrt(share)
+            if self.beta and canvas.values.size > LARGE and driver.tol >= 1e-6:
+                canvas = canvas.in_precision(np.float32)
+            first, noise = self._gauged(canvas, first)
+            if canvas is not self.canvas and noise < 0.05 * (size if self.beta == 2 else 1):
+                canvas = self.canvas  # so close a fit would be lost in the rounding
+                first, noise = self._gauged(canvas, first)
             self.threshold = noise if l1 is None else self.threshold
             # For an activation this is the variance of the noise over its own.
             crowding = first[MOTIFS].shape[2] / (canvas.features * len(canvas.values))
-            self.shrinkage = min(share * crowding, 0.05) * (self.beta > 0)
-            coarse = (share if self.beta == 2 else noise**2) > 2e-3 and self.beta > 0
-            if coarse and canvas.values.size > _LARGE and driver.tol >= 1e-6:
-                canvas = canvas.in_precision(np.float32)
+            self.shrinkage = min((noise / size) ** 2 * crowding, 0.05) * (self.beta > 0)
         sweep = self._sweep(canvas)
         return driver.best_of(sweep, chain([first], map(sweep.admit, starts)))
+
+    def _gauged(self, canvas: Canvas, state: State) -> tuple[State, float]:
+        """A rough fit, and the size of the noise that it leaves in a cell."""
+        sweep = replace(self, shrinkage=1e-3 * (self.beta > 0))._sweep(canvas)
+        state = _GAUGE.run(sweep, sweep.admit(state)).state
+        return state, sqrt(misfit(canvas, state, self.beta) / canvas.n_observed)
 
     def project(self, motifs: Array, gains: Array, start: Array | None = None) -> Run:
         """The best activations for these motifs and gains."""

@@ -10,6 +10,7 @@ The objective is the loss on observed cells, as a share of their sum of squares,
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from math import sqrt
 
 import numpy as np
 
@@ -20,10 +21,10 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     MOTIFS,
     Canvas,
     adjoint,
-    lengths,
-    totals,
 )
 from seqfactor.numerics.convolution import deconvolve, inner, overlaps
+from seqfactor.numerics.convolution_counts import TINY
+from seqfactor.numerics.multiplicative import lengths, multiplied, stay_positive, totals
 from seqfactor.numerics.products import Array
 
 _LIFT = 0.05  # of a component's mean: what a multiplicative start adds to every entry
@@ -112,7 +113,8 @@ class CoordinateSweep(Sweep):
 class MultiplicativeSweep(Sweep):
     """A beta-divergence, by the updates of Fevotte and Idier (2011). The data's mean is about 1.
 
-    Unless ``textbook``, an entry that any datum bears on stays above a floor, and so can return.
+    Unless ``textbook``, an entry that any datum bears on stays above a floor, and so can return;
+    and the objective is that before a sweep's last update, which can only lower it.
     """
 
     beta: int = 1
@@ -120,79 +122,85 @@ class MultiplicativeSweep(Sweep):
 
     @cached_property
     def _work(self) -> Array:
-        return np.empty_like(self.canvas.values)
-
-    @cached_property
-    def _constant(self) -> float:
-        values = self.canvas.values[self.canvas.values > 0]
-        if self.beta:
-            return inner(values, np.log(values)) - float(values.sum(dtype=float))
-        return -float(np.log(values).sum()) - len(values)
-
-    def _model(self, state: State) -> Array:
-        model = self.canvas.model(state, out=self._work)
-        if self.beta < 2:
-            model += 1e-13 if self.beta else 1e-40
-        return model
+        return np.empty((2, *self.canvas.values.shape), self.canvas.values.dtype)
 
     def admit(self, state: State) -> State:
         state = list(state)
         for which in () if self.textbook else self.turns:
-            state[which] = state[which] + _LIFT * state[which].mean(axis=(0, 1))
+            factor = state[which]
+            state[which] = factor + _LIFT * totals(factor) / factor[..., 0].size
         return [state[MOTIFS], state[ACTIVATIONS] * self.free[:, None], state[GAINS]]
 
     def constrain(self, state: State, origin: State) -> State:
-        """An entry falls by a ratio and not by a difference, so that it never reaches zero."""
         for which in self.turns:
-            pushed, now = state[which], origin[which]
-            fallen = now * now / (now + np.abs(now - pushed) + 1e-300)
-            np.maximum(pushed, fallen * (pushed < now), out=pushed)
+            stay_positive(state[which], origin[which])
         return state
 
-    def _sides(self, state: State, which: int) -> tuple[Array, Array]:
-        """The negative and the positive part of the gradient."""
-        values, hidden, model = self.canvas.values, self.canvas.hidden, self._model(state)
-        if self.beta == 1:
-            ratio = np.divide(values, model, out=model)
-            ratio.ravel()[hidden] = 1 - self.shrinkage
-            first, second = (totals(f) for n, f in enumerate(state) if n != which)
-            return adjoint(ratio, state, which), first * second
-        if self.beta == 2:
-            model.ravel()[hidden] *= self.shrinkage
-            return adjoint(values, state, which), adjoint(model, state, which)
-        np.reciprocal(model, out=model).ravel()[hidden] = 0.0
-        return adjoint(values * model * model, state, which), adjoint(model, state, which)
+    def _model(self, state: State) -> Array:
+        if self.beta == 1 and self.canvas.counts is not None:
+            return self.canvas.counts.model(state)
+        model = self.canvas.model(state, out=self._work[0])
+        if self.beta < 2:
+            model += TINY if self.beta else 1e-40
+        return model
 
-    def loss(self, state: State) -> float:
-        """Twice the divergence, which is the squared error for a model near 1."""
-        values, hidden, model = self.canvas.values, self.canvas.hidden, self._model(state)
-        unseen = model.ravel()[hidden]
+    def _sides(self, state: State, which: int) -> tuple[Array, Array, Array]:
+        """The negative and the positive part of the gradient, and the model."""
+        values, hidden, spare = self.canvas.values, self.canvas.hidden, self._work[1]
+        if self.beta == 1:  # hidden cells are filled from the model, so the second part is a sum
+            first, second = (totals(f) for n, f in enumerate(state) if n != which)
+            if (counts := self.canvas.counts) is not None:
+                up, model = counts.ratio_adjoint(state, which, 1 - self.shrinkage)
+            else:
+                np.divide(values, model := self._model(state), out=spare)
+                spare.ravel()[hidden] = 1 - self.shrinkage
+                up = adjoint(spare, state, which)
+            return up, first * second, model
+        model = self._model(state)
         if self.beta == 2:
-            model.ravel()[hidden] = 0.0
-            model -= values
-            return inner(model, model) + self.shrinkage * inner(unseen, unseen)
+            spare[:] = model
+            spare.ravel()[hidden] *= self.shrinkage
+            return adjoint(values, state, which), adjoint(spare, state, which), model
+        np.reciprocal(model, out=spare).ravel()[hidden] = 0.0
+        down = adjoint(spare, state, which)
+        spare *= spare
+        return adjoint(np.multiply(spare, values, out=spare), state, which), down, model
+
+    def loss(self, state: State, model: Array | None = None) -> float:
+        """Twice the divergence, which is the squared error near 1. ``model`` is overwritten."""
+        canvas, model = self.canvas, self._model(state) if model is None else model
         if self.beta == 1:
-            total = np.prod([totals(factor) for factor in state], axis=0).sum()
-            total -= (1 - self.shrinkage) * unseen.sum(dtype=float)
-            return 2 * float(self._constant + total - inner(values, np.log(model, out=model)))
-        model.ravel()[hidden] = 1.0
-        return 2 * float(self._constant + np.sum(values / model) + np.log(model, out=model).sum())
+            if canvas.counts is not None:
+                fit, unseen = canvas.counts.sums(model)
+            else:
+                unseen = float(model.ravel()[canvas.hidden].sum(dtype=float))
+                fit = inner(canvas.values, np.log(model, out=model))
+            total = totals(state[MOTIFS]) * totals(state[GAINS]) @ totals(state[ACTIVATIONS])
+            return 2 * float(canvas.logarithms[1] + total - (1 - self.shrinkage) * unseen - fit)
+        if self.beta == 2:
+            model.ravel()[canvas.hidden] *= sqrt(self.shrinkage)
+            model -= canvas.values
+            return inner(model, model)
+        model.ravel()[canvas.hidden] = 1.0
+        ratios = np.divide(canvas.values, model, out=self._work[1]).sum()
+        return 2 * float(ratios + np.log(model, out=model).sum() - canvas.logarithms[0])
 
     def step(self, state: State, objective: float) -> tuple[State, float]:
         state = list(state)
         for which in self.turns:
-            (up, down), factor = self._sides(state, which), state[which]
-            root = max(2 - self.beta, 1)
+            before, (up, down, model) = list(state), self._sides(state, which)
+            factor, root = state[which], max(2 - self.beta, 1)
             if self.threshold and which == ACTIVATIONS:
                 down = down + self.pull(state, which)
             elif self.threshold:  # a ridge is steeper than the loss, and needs a shorter step
                 down, root = down + self.pull(state, which) * factor, 3 - self.beta
-            up /= np.where(down > 0, down, np.inf)
-            state[which] = new = factor * (up if root == 1 else up ** (1 / root))
-            if not self.textbook:
-                floor = (1e-8 if self.beta else 1e-30) * totals(new) / new[..., 0].size
-                np.maximum(new, floor * (new > 0), out=new)
-        return state, max(self.loss(state) + self.charge(state), 0.0) / self.canvas.sum_squares
+            floor = 0.0 if self.textbook else 1e-8 if self.beta else 1e-30
+            floors = floor / factor[..., 0].size * totals(factor)
+            state[which] = multiplied(factor, up, down.reshape(-1, len(floors)), root, floors)
+        if self.textbook:
+            before, model = state, self._model(state)
+        value = self.loss(before, model) + self.charge(before)
+        return state, max(value, 0.0) / self.canvas.sum_squares
 
 
 def misfit(canvas: Canvas, state: State, beta: int) -> float:
