@@ -101,7 +101,8 @@ def test_visiting_only_the_counts_gives_the_dense_result(rng, monkeypatch, chann
     monkeypatch.setattr("seqfactor.numerics.convolution_counts.in_parts", in_two)
     canvas, state = random_problem(rng, channels, shifts)
     steps = []
-    for canvas.counts in (None, Counts(canvas.values, canvas.hidden, canvas.lags - 1)):
+    for counts in (None, Counts(canvas.values, canvas.hidden, canvas.lags - 1)):
+        canvas.counts = counts
         steps.append(MultiplicativeSweep(canvas, canvas.onsets, 0.3, 0.02).step(state, np.inf))
     assert steps[0][1] == pytest.approx(steps[1][1], rel=1e-10)
     for dense, sparse in zip(steps[0][0], steps[1][0]):
@@ -272,6 +273,15 @@ def test_a_spike_raster_with_silent_cells(loss):
     spikes[100, 0] = 1  # a cell that has never fired
     assert_allclose(model.transform(spikes)[:200], model.activations_[:200], atol=0.3)
     assert not model.transform(spikes[:7] * 0).any()
+
+
+@pytest.mark.parametrize("loss", ["frobenius", "kl"])
+def test_components_that_are_always_on_are_not_merged(loss):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        clean = np.einsum("ik,jk,lk->ijl", *(rng.random((n, 3)) for n in (100, 20, 5)))
+        X = clean * (1 + 0.03 * rng.normal(size=clean.shape))
+        assert relative_error(clean, fit(X, 3, 2, loss=loss, seed=seed).reconstruct()) < 0.02
 
 
 def test_powers_with_multiplicative_noise(rng):

@@ -49,6 +49,8 @@ class Canvas:
         # The steps at which a motif would show, and those of them that lie in a recording.
         self.visible = seen[lags:] > seen[:-lags]
         self.onsets = self.visible & inside
+        sounding = np.r_[0, np.cumsum((self.values > 0).any(axis=(0, 1)))]
+        self.heard = sounding[shifts:] > sounding[:-shifts]  # the features that a motif can use
 
     @cached_property
     def logarithms(self) -> tuple[float, float]:
@@ -70,9 +72,9 @@ class Canvas:
         return other
 
     def rooted(self) -> Self:
-        """The square roots of the values."""
+        """The fourth roots of the values."""
         other = copy(self)
-        other.values = np.sqrt(self.values)
+        other.values = np.sqrt(np.sqrt(self.values))
         other.sum_squares = inner(other.values, other.values)
         return other
 

@@ -165,8 +165,8 @@ class Convolution(FactorModel):
         (values, given), names = numeric(scores), self._score_names()
         if values.shape[1:] not in [(len(names),), (self.n_components_, self.n_shifts_)]:
             raise InputError(
-                f"Activations need {counted(len(names), 'column')} ({listing(names, 2)}), and these have the "
-                f"shape {values.shape}."
+                f"Activations need {counted(len(names), 'column')} ({listing(names, 2)}), and "
+                f"these have the shape {values.shape}."
             )
         check_finite(values, given)
         if (gaps := np.isnan(values)).any():

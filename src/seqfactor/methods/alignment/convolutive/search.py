@@ -27,6 +27,7 @@ from seqfactor.numerics.products import Array
 _BRIEF = Driver(30, 2e-3, 1e-6, explore=False)
 _CLEAR = 2e-3  # the share of the objective that a change must gain
 _FIND = 2e-2  # and the share that is more than further descent would have gained
+_BUSY = 0.6  # the share of steps with an activation from which motifs are not separate events
 _ROUNDS, _TRIES = 8, 3
 
 
@@ -49,10 +50,7 @@ class Search:
         self.sweep = CoordinateSweep(canvas, canvas.visible, 0.5 * self.size, 0.01)
 
     def start(self, rank: int) -> State:
-        best = self._settled(random_start(self.canvas, rank, self.rng))
-        # From here on only noise is charged for, or a faint motif would never be found.
-        self.sweep.threshold = self.size * sqrt(self._error(best))
-        best, failures = self._settled(best.state), 0
+        best, failures = self._first(rank), 0
         for _ in range(3 * rank + _TRIES):
             if failures == min(_TRIES, rank) or self._error(best) < 1e-4:
                 break
@@ -65,6 +63,23 @@ class Search:
         for k in np.flatnonzero(lengths(state[ACTIVATIONS]) == 0):
             state = self._reseeded(state, k)
         return aligned(state, self._error(best))
+
+    def _first(self, rank: int) -> Run:
+        """A fit from a random start. It leaves the threshold at the size of the noise."""
+        start = random_start(self.canvas, rank, self.rng)
+        runs = [self._settled(start)]
+        errors = [self._error(runs[0])]
+        if runs[0].state[ACTIVATIONS].any(axis=(0, 2)).mean() > _BUSY:
+            # Components that are always on would lean on the steps before the recording, which
+            # the model lacks; and if they are alike, so high a threshold would merge them.
+            self.sweep.free = self.canvas.onsets
+            runs = [self._descent(aligned(runs[0].state, errors[0]))]
+            errors, self.sweep.threshold = [self._error(runs[0])], 0.0
+            plain = self._descent(start)
+            if self._error(plain) < 0.7 * errors[0]:
+                runs, errors = [*runs, plain], [*errors, self._error(plain)]
+        self.sweep.threshold = self.size * sqrt(min(errors))
+        return min((self._settled(run.state) for run in runs), key=lambda run: run.history[-1])
 
     def _error(self, run: Run) -> float:
         return max(run.history[-1] - self.sweep.charge(run.state) / self.canvas.sum_squares, 0.0)

@@ -26,7 +26,7 @@ from seqfactor.methods.alignment.convolutive.steps import (
 from seqfactor.numerics.products import Array
 
 EXACT = 1e-12  # an objective below this is lost in the rounding
-_GAUGE = Driver(30, 1e-2, EXACT, explore=False)
+_GAUGE = Driver(60, 5e-3, EXACT, explore=False)
 
 
 @dataclass
@@ -59,7 +59,11 @@ class Solver:
                 yield random_start(canvas, rank, rng)
                 continue
             state = Search(coarse, rng).start(rank)
-            yield state if self.beta else levelled([factor**2 for factor in state], canvas)
+            if self.beta:
+                yield state
+            else:  # roots only roughly follow the model, and a random start does as well as often
+                yield levelled([factor**4 for factor in state], canvas)
+                yield random_start(canvas, rank, rng)
 
     def fit(self, starts: Iterator[State], l1: float | None, driver: Driver) -> Run:
         """The best run. It sets the charges, and with ``l1=None`` the threshold is the noise."""

@@ -7,7 +7,6 @@ The objective is the loss on observed cells, as a share of their sum of squares,
   an activation that shows only the faint rim of its motif could grow without bound.
 """
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
@@ -46,9 +45,12 @@ class Sweep(Descent):
         order = [GAINS, *order] if len(self.canvas.values) > 1 else order
         return [which for which in order if which not in self.held]
 
-    @abstractmethod
     def admit(self, state: State) -> State:
-        """A state from which this method can move in every direction."""
+        """A state from which this method can start."""
+        motifs, activations, gains = state
+        if MOTIFS not in self.held:
+            motifs = motifs * self.canvas.heard[:, None, None]
+        return [motifs, activations * self.free[:, None], gains]
 
     def charge(self, state: State) -> float:
         if not self.threshold:
@@ -74,9 +76,6 @@ class CoordinateSweep(Sweep):
     @cached_property
     def _filled(self) -> Array:
         return self.canvas.values.copy()
-
-    def admit(self, state: State) -> State:
-        return [state[MOTIFS], state[ACTIVATIONS] * self.free[:, None], state[GAINS]]
 
     def constrain(self, state: State, origin: State) -> State:
         return [np.maximum(factor, 0.0, out=factor) for factor in state]
@@ -129,7 +128,7 @@ class MultiplicativeSweep(Sweep):
         for which in () if self.textbook else self.turns:
             factor = state[which]
             state[which] = factor + _LIFT * totals(factor) / factor[..., 0].size
-        return [state[MOTIFS], state[ACTIVATIONS] * self.free[:, None], state[GAINS]]
+        return super().admit(state)
 
     def constrain(self, state: State, origin: State) -> State:
         for which in self.turns:
@@ -192,6 +191,8 @@ class MultiplicativeSweep(Sweep):
             factor, root = state[which], max(2 - self.beta, 1)
             if self.threshold and which == ACTIVATIONS:
                 down = down + self.pull(state, which)
+            elif self.threshold and self.beta == 1:  # the ridge makes the update a quadratic's root
+                down = (down + np.sqrt(down**2 + 4 * self.pull(state, which) * factor * up)) / 2
             elif self.threshold:  # a ridge is steeper than the loss, and needs a shorter step
                 down, root = down + self.pull(state, which) * factor, 3 - self.beta
             floor = 0.0 if self.textbook else 1e-8 if self.beta else 1e-30
