@@ -284,6 +284,16 @@ def test_components_that_are_always_on_are_not_merged(loss):
         assert relative_error(clean, fit(X, 3, 2, loss=loss, seed=seed).reconstruct()) < 0.02
 
 
+def test_a_loud_motif_does_not_take_the_component_of_a_rare_one():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        motifs, events = sequences(rng, 5, 8, 24, 1500, np.array([0.08, 0.05, 0.01, 0.003, 0.003]))
+        events[[300, 900, 500, 1200], [3, 3, 4, 4]] = 1
+        X = convolved(motifs, events * [2, 1, 1, 1, 0.7])
+        X = (X + 0.02 * rng.normal(size=X.shape)).clip(0)
+        assert match(fit(X, 5, 12, seed=seed).motifs_, motifs) > 0.9
+
+
 def test_powers_with_multiplicative_noise(rng):
     motifs, events = sequences(rng, 2, 6, 24, 1200, 0.04)
     clean = convolved(motifs + 1e-3, events + 1e-3)

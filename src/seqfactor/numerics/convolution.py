@@ -43,7 +43,7 @@ def from_dictionary(atoms: Array, features: int) -> Array:
 
 def _are_few(activations: Array) -> bool:
     """Whether visiting only those that are not zero beats a matrix product."""
-    return np.count_nonzero(activations != 0) < 0.2 * activations.size
+    return bool(np.count_nonzero(activations != 0) < 0.2 * activations.size)
 
 
 def convolve(motifs: Array, activations: Array, out: Array, rows: Array | None = None) -> Array:

@@ -11,7 +11,13 @@ from typing import Any, Self
 import numpy as np
 
 from seqfactor.core.driver import State
-from seqfactor.numerics.convolution import activation_adjoint, convolve, inner, motif_adjoint
+from seqfactor.numerics.convolution import (
+    activation_adjoint,
+    convolve,
+    inner,
+    motif_adjoint,
+    overlaps,
+)
 from seqfactor.numerics.convolution_counts import Counts
 from seqfactor.numerics.multiplicative import lengths, totals
 from seqfactor.numerics.products import Array
@@ -120,6 +126,13 @@ def adjoint(cells: Array, state: State, which: int) -> Array:
         return back(cells[0], other * gains)
     mixed = (gains[:, 0].T.astype(cells.dtype) @ flat).reshape(-1, *cells.shape[1:])
     return np.concatenate([back(y, other[..., k : k + 1]) for k, y in enumerate(mixed)], axis=2)
+
+
+def likeness(factor: Array, canvas: Canvas) -> Array:
+    """The cosine of each component with each later one, at their best lag and shift."""
+    sizes = lengths(factor)
+    products = overlaps(factor, canvas.shifts, canvas.lags).max(axis=(1, 2))
+    return np.triu(products / np.maximum(np.outer(sizes, sizes), 1e-300), 1)
 
 
 def normalised(state: State) -> State:

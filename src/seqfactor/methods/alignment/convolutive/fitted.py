@@ -246,7 +246,7 @@ class Convolution(FactorModel):
                 )
             return values[..., positions]
 
-        start = {"motifs": arranged(self.motifs_, self.feature_axis_, feature)}
+        start: dict[str, Any] = {"motifs": arranged(self.motifs_, self.feature_axis_, feature)}
         if len(self.gains_) == (1 if channel is None else labels.shape[channel]):
             start["gains"] = arranged(self.gains_.T, self.channel_axis_, channel).T
         if [line.length for line in lines] == [line.length for line in self.timelines_]:

@@ -30,6 +30,7 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     MOTIFS,
     Canvas,
     levelled,
+    likeness,
     normalised,
 )
 from seqfactor.methods.alignment.convolutive.fitted import Convolution
@@ -42,7 +43,6 @@ from seqfactor.methods.alignment.convolutive.layout import (
 )
 from seqfactor.methods.alignment.convolutive.solver import EXACT, Solver
 from seqfactor.methods.alignment.convolutive.steps import misfit
-from seqfactor.numerics.convolution import overlaps
 from seqfactor.numerics.divergence import BETAS
 from seqfactor.numerics.masked import StoredData
 from seqfactor.numerics.multiplicative import lengths
@@ -309,6 +309,5 @@ def _is_redundant(state: State, canvas: Canvas) -> bool:
     """Whether a component is next to nothing, or has another's motif and gains."""
     motifs, activations, gains = state
     weights = lengths(activations)
-    cosines = overlaps(motifs, canvas.shifts, canvas.lags).max(axis=(1, 2))
-    cosines *= gains[:, 0].T @ gains[:, 0]
-    return bool(weights.min() <= 1e-5 * weights.max() or np.triu(cosines, 1).max() > 0.995)
+    cosines = likeness(motifs, canvas) * (gains[:, 0].T @ gains[:, 0])
+    return bool(weights.min() <= 1e-5 * weights.max() or cosines.max() > 0.995)

@@ -52,8 +52,18 @@ def centring(state: State) -> Array:
 def aligned(state: State, error: float) -> State:
     """Motifs that begin at lag 0, and whose lowest shift in use is 0.
 
-    What is cut off is fainter than the fit's relative squared ``error``.
+    ``error`` is the fit's relative squared error. Only what is lost in the noise is cut off.
     """
-    faint = min(max(error, 1e-8), FAINT)
-    shifts, lags = (_margins(energies, faint)[0] for energies in _energies(state))
-    return moved(state, np.transpose([shifts, -lags]))
+    shifts, lags = _energies(state)
+    faint = min(max(error / 10, 1e-4), FAINT)
+    onsets = [-_onset(energies, faint * energies.max()) for energies in lags.T]
+    return moved(state, np.transpose([_margins(shifts, faint)[0], onsets]))
+
+
+def _onset(energies: Array, most: float) -> int:
+    """The foot of the first rise above the emptiest lags. None before it has ``most`` energy."""
+    noise = max(np.sort(energies)[len(energies) // 10], most / 10)
+    lag = int(np.argmax(energies >= min(10 * noise, most)))
+    while lag > 0 and energies[lag - 1] > 2 * noise:
+        lag -= 1
+    return lag

@@ -17,6 +17,7 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     MOTIFS,
     Canvas,
     levelled,
+    likeness,
     normalised,
 )
 from seqfactor.methods.alignment.convolutive.placing import aligned, centring, moved
@@ -25,6 +26,7 @@ from seqfactor.numerics.multiplicative import lengths
 from seqfactor.numerics.products import Array
 
 _BRIEF = Driver(30, 2e-3, 1e-6, explore=False)
+_PROBE = replace(_BRIEF, max_iter=4)
 _CLEAR = 2e-3  # the share of the objective that a change must gain
 _FIND = 2e-2  # and the share that is more than further descent would have gained
 _BUSY = 0.6  # the share of steps with an activation from which motifs are not separate events
@@ -42,7 +44,7 @@ def random_start(canvas: Canvas, rank: int, rng: np.random.Generator) -> State:
 
 
 class Search:
-    """From a random start, give motifs room, and replace the weakest for as long as that pays."""
+    """From a random start, give motifs room, and replace weak or repeated ones while that pays."""
 
     def __init__(self, canvas: Canvas, rng: np.random.Generator) -> None:
         self.canvas, self.rng = canvas, rng
@@ -55,14 +57,36 @@ class Search:
             if failures == min(_TRIES, rank) or self._error(best) < 1e-4:
                 break
             state = normalised(best.state)
-            weakest = np.argsort(lengths(state[ACTIVATIONS]))[failures]
-            run = self._settled(self._reseeded(state, weakest), centring(state))
+            run = _PROBE.run(self.sweep, self._reseeded(state, self._dispensable(state)[failures]))
+            if _beats(run, best, 0.0):
+                run = self._settled(run.state)
             failures = 0 if _beats(run, best, _FIND) else failures + 1
             best = run if _beats(run, best) else best
         state = normalised(best.state)
         for k in np.flatnonzero(lengths(state[ACTIVATIONS]) == 0):
-            state = self._reseeded(state, k)
-        return aligned(state, self._error(best))
+            state = self._reseeded(state, int(k))
+        return self._placed(state, self._error(best))
+
+    def _dispensable(self, state: State) -> list[int]:
+        """The components from the weakest up, after one that repeats another's motif or times."""
+        ranking = np.argsort(lengths(state[ACTIVATIONS])).tolist()
+        alike = np.maximum(
+            *(likeness(state[which], self.canvas) for which in (MOTIFS, ACTIVATIONS))
+        )
+        if alike.max() > 0.5:
+            twin = min(np.unravel_index(alike.argmax(), alike.shape), key=ranking.index)
+            ranking.sort(key=lambda k: k != twin)
+        return ranking
+
+    def _placed(self, state: State, error: float) -> State:
+        """Motifs at the start of their windows; a faint rim goes if it costs an early event."""
+        gentle, bold = aligned(state, error), aligned(state, 1.0)
+        activations = gentle[ACTIVATIONS]
+        early = activations[:, ~self.canvas.onsets].max(axis=(0, 1), initial=0.0)
+        if (early <= 0.1 * activations.max(axis=(0, 1))).all():
+            return gentle
+        self.sweep.free = self.canvas.onsets
+        return bold if _beats(self._descent(bold), self._descent(gentle)) else gentle
 
     def _first(self, rank: int) -> Run:
         """A fit from a random start. It leaves the threshold at the size of the noise."""
@@ -84,15 +108,11 @@ class Search:
     def _error(self, run: Run) -> float:
         return max(run.history[-1] - self.sweep.charge(run.state) / self.canvas.sum_squares, 0.0)
 
-    def _settled(self, state: State, futile: Array | None = None) -> Run:
-        """A brief descent, and more for as long as motifs grow into the room that they get.
-
-        The ``futile`` moves have been tried before.
-        """
+    def _settled(self, state: State) -> Run:
+        """A brief descent, and more for as long as motifs grow into the room that they get."""
         best = self._descent(state)
         for _ in range(_ROUNDS):
             moves, before = centring(best.state), best
-            moves[moves == futile] = 0
             if not moves.any():
                 break
             run = self._descent(moved(best.state, moves))

@@ -96,10 +96,8 @@ class Solver:
         """The best activations for these motifs and gains."""
         canvas, squared = self.canvas, self.beta == 2
         sweep = replace(self, textbook=False, held=(MOTIFS, GAINS))._sweep(canvas)
+        if start is None:  # coordinate descent is quickest from zero, which a product cannot leave
+            flat = np.full((canvas.shifts, canvas.steps, motifs.shape[2]), 0.0 if squared else 1.0)
+            start = sweep.admit(levelled([motifs, flat, gains], canvas))[ACTIVATIONS]
         state = [motifs, start, gains]
-        if start is None:
-            state[ACTIVATIONS] = np.full(
-                (canvas.shifts, canvas.steps, motifs.shape[2]), 1.0 - squared
-            )
-            state = sweep.admit(levelled(state, canvas))
         return Driver(2000, 1e-6 if squared else 1e-5, EXACT, explore=False).run(sweep, state)

@@ -26,7 +26,7 @@ from seqfactor.numerics.convolution_counts import TINY
 from seqfactor.numerics.multiplicative import lengths, multiplied, stay_positive, totals
 from seqfactor.numerics.products import Array
 
-_LIFT = 0.05  # of a component's mean: what a multiplicative start adds to every entry
+_LIFT = 0.2  # of a component's mean: what a multiplicative start adds to every entry
 
 
 @dataclass
