@@ -267,7 +267,7 @@ def test_a_spike_raster_with_silent_cells(loss):
         motifs, events = sequences(rng := np.random.default_rng(seed), 2, 20, 50, 4000, 0.008)
         spikes = rng.poisson(0.7 * convolved(motifs, events) + 0.002).astype(np.uint8)
         spikes[:, :5] = motifs[..., :5] = 0
-        model = fit(spikes, 2, 25, loss=loss, seed=seed)
+        model = fit(spikes, 2, np.uint8(25), loss=loss, seed=seed)
         assert match(model.motifs_, motifs) > 0.95
         assert not model.motifs_[..., :5].any()
     spikes[100, 0] = 1  # a cell that has never fired
@@ -301,6 +301,8 @@ def test_powers_with_multiplicative_noise(rng):
     model = fit(X, 2, 8, loss="is")
     assert match(model.motifs_, motifs) > 0.98
     assert model.divergence_ < divergence(X, clean, "is")
+    tilted = fit(X * np.logspace(0, -12, 24), 2, 8, loss="is")  # the loss ignores a feature's unit
+    assert tilted.divergence_ < divergence(X, clean, "is")
 
 
 def test_transform_is_the_nonnegative_least_squares_solution(rng):
@@ -424,6 +426,8 @@ def test_speech_is_fitted_as_well_as_by_the_peer_and_better_than_by_nmf(public_d
         ((8, 5), {}, "n_lags=10 needs a recording of at least 10 steps; the longest has 8"),
         ((30, 5), {"n_feature_shifts": 6}, "n_feature_shifts=6 is more than the 5 features"),
         ((30, 5), {"l1": -1}, "l1=-1 is not valid"),
+        ((30, 5), {"l1": 1e300}, "l1=1e.300 leaves no activations"),
+        ((30, 5), {"l1": 1e6, "loss": "kl"}, "leaves no activations"),
         ((30, 5), {"loss": "beta"}, "loss='beta' is not valid"),
         ((30, 5), {"n_components": 10**12}, "GB of memory"),
         ((30, 5), {"channel_axis": 1}, "must be a third axis"),

@@ -72,15 +72,21 @@ class Canvas:
         few = share * len(self.values) < (0.2 if self.values.size > LARGE else 0.6)
         return Counts(self.values, self.hidden, self.lags - 1) if few else None
 
+    @cached_property
+    def profile(self) -> Array:
+        """Each feature's mean over the overall one; or 1, if motifs move along the features."""
+        sums = self.values.sum(axis=(0, 1), dtype=float)
+        return np.maximum(sums / sums.mean(), 1e-30) if self.shifts == 1 else np.ones(1)
+
     def in_precision(self, dtype: Any) -> Self:
         other = copy(self)
         other.values = self.values.astype(dtype, copy=False)
         return other
 
     def rooted(self) -> Self:
-        """The fourth roots of the values."""
+        """The fourth roots of the values, with the `profile` taken out."""
         other = copy(self)
-        other.values = np.sqrt(np.sqrt(self.values))
+        other.values = np.sqrt(np.sqrt(self.values / self.profile))
         other.sum_squares = inner(other.values, other.values)
         return other
 

@@ -41,7 +41,7 @@ from seqfactor.methods.alignment.convolutive.layout import (
     starting_values,
     to_grid,
 )
-from seqfactor.methods.alignment.convolutive.solver import EXACT, Solver
+from seqfactor.methods.alignment.convolutive.solver import Solver
 from seqfactor.methods.alignment.convolutive.steps import misfit
 from seqfactor.numerics.divergence import BETAS
 from seqfactor.numerics.masked import StoredData
@@ -182,24 +182,25 @@ class ConvolutiveNMF(Convolution):
         time, beta, textbook = self.sample_axis_, BETAS[self.loss], self.solver == "mu"
         self.order_ = None if self.order is None else time
         self.feature_axis_, self.channel_axis_ = roles(labels, time, self.channel_axis)
-        self.several_, self.beta_, self.n_shifts_ = parts is not None, beta, self.n_feature_shifts
+        self.several_, self.beta_ = parts is not None, beta
         values = data.to_array()
         arrays, self.timelines_ = split(values, parts or [labels], time, self.order)
         grids = [to_grid(a, line, self.channel_axis_) for a, line in zip(arrays, self.timelines_)]
-        self._check_sizes(grids)
+        rank, lags, shifts = self._sizes(grids)
         level = float(np.nansum(values, dtype=np.float64)) / data.n_observed
-        canvas = Canvas(grids, self.n_lags, self.n_feature_shifts, level)
-        self.level_ = level * unit
+        canvas = Canvas(grids, lags, shifts, level)
+        self.level_, self.n_shifts_ = level * unit, shifts
 
         solver = Solver(canvas, beta, textbook, self._held(labels))
         if isinstance(self.init, str):
             search, rng = self.init == "search" and not textbook, generator(self.random_state)
-            starts = solver.starts(self.n_components, self.n_init, search, rng)
+            starts = solver.starts(rank, self.n_init, search, rng)
         else:
             starts = iter([self._given(solver, labels)])
-        plain = textbook or not beta or self.n_lags == self.n_feature_shifts == 1
-        l1 = (0.0 if plain else None) if self.l1 == "auto" else float(self.l1)
-        run = solver.fit(starts, l1, Driver(self.max_iter, self.tol, EXACT, not textbook, False))
+        plain = textbook or not beta or lags == shifts == 1
+        l1 = (0.0 if plain else None) if self.l1 == "auto" else min(float(self.l1), 1e30)
+        driver = Driver(self.max_iter, self.tol, solver.floor, not textbook, explore=False)
+        run = solver.fit(starts, l1, driver)
         record(self, np.sqrt(run.history), run.converged)
 
         self.l1_ = solver.threshold / sqrt(canvas.sum_squares / canvas.n_observed)
@@ -210,8 +211,14 @@ class ConvolutiveNMF(Convolution):
             activations = solver.project(motifs, gains, activations).state[ACTIVATIONS]
         self.threshold_, self.shrinkage_ = solver.threshold, solver.shrinkage
         self._keep(canvas, [motifs, activations, gains], bool(solver.held))
+        if l1 and self.error_ > 0.999:
+            raise InputError(f"l1={self.l1} leaves no activations. Lower it, or give 'auto'.")
+        if _is_redundant(normalised([motifs, activations, gains]), canvas, beta):
+            remedy = "Lower n_components or l1." if l1 else "Lower n_components."
+            warn(f"At least one of the {rank} components is redundant. {remedy}")
 
-    def _check_sizes(self, grids: list[Array]) -> None:
+    def _sizes(self, grids: list[Array]) -> tuple[int, int, int]:
+        """The numbers of components, lags and shifts, if they suit the data and the memory."""
         rank, lags, shifts = map(int, (self.n_components, self.n_lags, self.n_feature_shifts))
         longest, (_, channels, features) = max(map(len, grids)), grids[0].shape
         if lags > longest:
@@ -232,6 +239,7 @@ class ConvolutiveNMF(Convolution):
             f"n_components={rank} with n_lags={lags} and n_feature_shifts={shifts}",
             "Lower them, or fit a part of the data.",
         )
+        return rank, lags, shifts
 
     def _held(self, labels: Labels) -> tuple[int, ...]:
         axes = labels.axes(self.fixed, "fixed")
@@ -247,7 +255,7 @@ class ConvolutiveNMF(Convolution):
 
     def _given(self, solver: Solver, labels: Labels) -> State:
         """The state that ``init`` describes. What it lacks is found from the rest."""
-        canvas, rank, given = solver.canvas, self.n_components, self.init
+        canvas, rank, given = solver.canvas, int(self.n_components), self.init
         if not isinstance(given, dict):
             given = given._as_start(labels, self.feature_axis_, self.channel_axis_, self.timelines_)
         for which, name in [(ACTIVATIONS, "activations"), (GAINS, "gains")]:
@@ -297,17 +305,13 @@ class ConvolutiveNMF(Convolution):
         self._store(factors, weights[ranking] * self.level_, sqrt(squares / canvas.sum_squares))
         loss = squares if self.beta_ == 2 else misfit(canvas, state, self.beta_)
         self.divergence_ = self._in_units(loss, self.level_) / 2
-        if _is_redundant(state, canvas):
-            remedy = " or l1" if self.l1 != "auto" and self.l1 else ""
-            warn(
-                f"At least one of the {len(weights)} components is redundant. "
-                f"Lower n_components{remedy}."
-            )
 
 
-def _is_redundant(state: State, canvas: Canvas) -> bool:
+def _is_redundant(state: State, canvas: Canvas, beta: int) -> bool:
     """Whether a component is next to nothing, or has another's motif and gains."""
     motifs, activations, gains = state
     weights = lengths(activations)
+    if not beta:  # motifs may differ in faint features alone
+        motifs = motifs / canvas.profile[:, None, None]
     cosines = likeness(motifs, canvas) * (gains[:, 0].T @ gains[:, 0])
     return bool(weights.min() <= 1e-5 * weights.max() or cosines.max() > 0.995)

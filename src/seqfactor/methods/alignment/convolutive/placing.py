@@ -7,6 +7,7 @@ from seqfactor.methods.alignment.convolutive.canvas import ACTIVATIONS, GAINS, M
 from seqfactor.numerics.products import Array
 
 FAINT = 0.03  # of the strongest lag's energy: below this a lag counts as empty
+_STRAY = 0.2  # and below this it may be a scrap of another motif
 
 
 def _delayed(array: Array, by: int, axis: int) -> Array:
@@ -38,14 +39,17 @@ def _margins(energies: Array, faint: float) -> tuple[Array, Array]:
     return full.argmax(axis=0), full[::-1].argmax(axis=0)
 
 
+def _room(energies: Array, faint: float) -> Array:
+    before, after = _margins(energies - energies.min(axis=0), faint)  # less any background
+    return (before == 0) * ((after + 1) // 2) - (after == 0) * ((before + 1) // 2)
+
+
 def centring(state: State) -> Array:
     """The moves that give room to a motif that is against one edge and clear of the other."""
     moves = []
     for energies, sign in zip(_energies(state), (-1, 1)):
-        before, after = _margins(energies - energies.min(axis=0), FAINT)  # less any background
-        moves.append(
-            sign * ((before == 0) * ((after + 1) // 2) - (after == 0) * ((before + 1) // 2))
-        )
+        fine = _room(energies, FAINT)
+        moves.append(sign * np.where(fine, fine, _room(energies, _STRAY)))
     return np.transpose(moves)
 
 

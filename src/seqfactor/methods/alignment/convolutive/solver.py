@@ -16,6 +16,7 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     Canvas,
     levelled,
 )
+from seqfactor.methods.alignment.convolutive.placing import aligned
 from seqfactor.methods.alignment.convolutive.search import Search, random_start
 from seqfactor.methods.alignment.convolutive.steps import (
     CoordinateSweep,
@@ -25,8 +26,7 @@ from seqfactor.methods.alignment.convolutive.steps import (
 )
 from seqfactor.numerics.products import Array
 
-EXACT = 1e-12  # an objective below this is lost in the rounding
-_GAUGE = Driver(60, 5e-3, EXACT, explore=False)
+_EXACT = 1e-12  # an objective below this is lost in the rounding
 
 
 @dataclass
@@ -39,6 +39,12 @@ class Solver:
     held: tuple[int, ...] = ()
     threshold: float = 0.0
     shrinkage: float = 0.0
+
+    @property
+    def floor(self) -> float:
+        """The objective of a fit that counts as exact. Multiplicative steps only creep up on 0."""
+        each = {2: 0.0, 1: 1e-9, 0: 1e-6}[self.beta]
+        return max(each * self.canvas.n_observed / self.canvas.sum_squares, _EXACT)
 
     def _sweep(self, canvas: Canvas) -> Sweep:
         common = (canvas, canvas.onsets, self.threshold, self.shrinkage, self.held)
@@ -61,9 +67,11 @@ class Solver:
             state = Search(coarse, rng).start(rank)
             if self.beta:
                 yield state
-            else:  # roots only roughly follow the model, and a random start does as well as often
-                yield levelled([factor**4 for factor in state], canvas)
-                yield random_start(canvas, rank, rng)
+                continue
+            # Roots only roughly follow the model, and a random start is often as good.
+            powers = aligned([factor**4 for factor in state], 0.0)
+            for motifs, *rest in (powers, random_start(canvas, rank, rng)):
+                yield levelled([motifs * canvas.profile[:, None, None], *rest], canvas)
 
     def fit(self, starts: Iterator[State], l1: float | None, driver: Driver) -> Run:
         """The best run. It sets the charges, and with ``l1=None`` the threshold is the noise."""
@@ -89,7 +97,7 @@ class Solver:
     def _gauged(self, canvas: Canvas, state: State) -> tuple[State, float]:
         """A rough fit, and the size of the noise that it leaves in a cell."""
         sweep = replace(self, shrinkage=1e-3 * (self.beta > 0))._sweep(canvas)
-        state = _GAUGE.run(sweep, sweep.admit(state)).state
+        state = Driver(60, 5e-3, self.floor, explore=False).run(sweep, sweep.admit(state)).state
         return state, sqrt(misfit(canvas, state, self.beta) / canvas.n_observed)
 
     def project(self, motifs: Array, gains: Array, start: Array | None = None) -> Run:
@@ -100,4 +108,4 @@ class Solver:
             flat = np.full((canvas.shifts, canvas.steps, motifs.shape[2]), 0.0 if squared else 1.0)
             start = sweep.admit(levelled([motifs, flat, gains], canvas))[ACTIVATIONS]
         state = [motifs, start, gains]
-        return Driver(2000, 1e-6 if squared else 1e-5, EXACT, explore=False).run(sweep, state)
+        return Driver(2000, 1e-6 if squared else 1e-5, self.floor, explore=False).run(sweep, state)

@@ -127,7 +127,10 @@ class MultiplicativeSweep(Sweep):
         state = list(state)
         for which in () if self.textbook else self.turns:
             factor = state[which]
-            state[which] = factor + _LIFT * totals(factor) / factor[..., 0].size
+            lift = _LIFT * totals(factor) / factor[..., 0].size
+            if which == MOTIFS and not self.beta:  # this loss minds faint features as much as loud
+                lift = lift * self.canvas.profile[:, None, None]
+            state[which] = factor + lift
         return super().admit(state)
 
     def constrain(self, state: State, origin: State) -> State:
