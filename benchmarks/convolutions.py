@@ -3,7 +3,8 @@
 seqfactor runs with its defaults and one start, except for ``l1=0``, which is the peer's objective.
 The peer runs in single precision, and only its iterations are timed. It stops at the first look
 at which it is within 0.1% of our loss, and the better of two seeds counts. The peer has no
-activations in the last ``n_lags - 1`` steps, so the planted motifs end before them.
+activations in the last ``n_lags - 1`` steps, so the planted motifs end before them. A time marked
+">" is one at which the peer was stopped short of the goal.
 """
 
 import time
@@ -80,6 +81,7 @@ def peer_run(X, rank, lags, loss, goal, limit, seed):
 def compare(X, rank, lags, loss, seed):
     """Our time, ours with the default l1, the peer's, and the peer's loss over ours."""
     model = sf.ConvolutiveNMF(rank, lags, loss=loss, random_state=seed)
+    model.fit(X[: 4 * lags + 1000])  # loads the compiled kernels
     time.sleep(0.3)  # the peer's threads spin for a moment after their last call
     default = timed(lambda: model.fit(X), 0.3)[0]
     ours = timed(lambda: model.set_params(l1=0).fit(X), 0.3)[0]
@@ -123,14 +125,14 @@ def match(found, motifs):
 
 
 def recovery(seed):
-    """How well the worst motif of a fit matches the planted one, over ten data sets and starts."""
+    """How well the worst motif of a fit matches the planted one, over six data sets and starts."""
     warnings.simplefilter("ignore")
     yield "| Steps x features | Motifs x lags | Loss | Median | Lowest | Median with `l1=0` |"
     yield "|---|---|---|--:|--:|--:|"
     for size in (SMALL[1], LARGE[0], (3000, 30, 3, 40)):
         for loss in LOSSES:
             found = []
-            for start in range(seed, seed + 10):
+            for start in range(seed, seed + 6):
                 X, motifs = planted(size, loss, np.random.default_rng(start))
                 model = sf.ConvolutiveNMF(*size[2:], loss=loss, random_state=start)
                 fits = (model.set_params(l1=l1).fit(X) for l1 in ("auto", 0))
@@ -151,8 +153,7 @@ def growth(seed):
             X = planted((steps, 60, 4, 20), loss, np.random.default_rng(seed))[0]
             model = sf.ConvolutiveNMF(4, 20, loss=loss, random_state=seed)
             tracemalloc.start()
-            model.fit(X)
+            seconds = timed(partial(model.fit, X))[0]
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            seconds = timed(partial(model.fit, X))[0]
             yield f"| {steps:,} | {loss} | {seconds:.2f} | {peak / X.nbytes:.1f} |"
