@@ -14,6 +14,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import convolutions
 import densities
 import distances
 import dynamic_baselines
@@ -57,6 +58,8 @@ SECTIONS |= {"hmmlearn": markov.against_hmmlearn, "solvers": markov.solvers}
 SECTIONS |= {"simulated": outlooks.coverage, "durations": outlooks.sizes}
 SECTIONS |= {"dtw": distances.against_dtaidistance, "modules": distances.others}
 SECTIONS["kshape"] = partial(distances.against_tslearn, public.FOLDER)
+SECTIONS |= {"torchnmf": convolutions.against_torchnmf, "deconvolution": convolutions.recovery}
+SECTIONS |= {"recordings": convolutions.growth}
 if public.FOLDER.is_dir():
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
     SECTIONS["outlooks"] = partial(outlooks.public, public.FOLDER)

@@ -69,6 +69,9 @@ CASES = {
     "SpatialNMF": Case(
         sf.SpatialNMF(3, length_scale=0.03), TABLE, COUPLED | RAW_UNITS, 0.05, 0.15, "counts"
     ),
+    "ConvolutiveNMF": Case(sf.ConvolutiveNMF(3, 2), excused=SEQUENCE, close=0.02),
+    "count ConvolutiveNMF": Case(sf.ConvolutiveNMF(3, 2, loss="kl"), TABLE, SEQUENCE, 0.02, 0.05),
+    "tensor ConvolutiveNMF": Case(sf.ConvolutiveNMF(3, 2), TENSOR, SEQUENCE, 0.02),
     "TensorRegression": Case(sf.TensorRegression(2), TENSOR, RAW_UNITS, kind="response"),
     "MultiresolutionRegression": Case(
         sf.MultiresolutionRegression(2, spatial_axes=1), TENSOR, RAW_UNITS, kind="response"

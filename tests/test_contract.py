@@ -41,11 +41,12 @@ NOT_FOR_PLAIN_TABLES = {
 }
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
+QUICK[sf.ConvolutiveNMF] = {"n_lags": 3}
 SPARSE = ["check_estimator_sparse_array", "check_estimator_sparse_matrix"]
 
 
 def expected_failures(model):
-    if isinstance(model, sf.TRMF | sf.SmoothCPCompletion | SequenceModel):
+    if isinstance(model, sf.TRMF | sf.SmoothCPCompletion | sf.ConvolutiveNMF | SequenceModel):
         checks = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
         checks += ["check_fit1d", "check_fit_idempotent"] * isinstance(model, SequenceModel)
         found = dict.fromkeys(checks, "the rows are a sequence")

@@ -17,6 +17,7 @@ from .methods.alignment.shifted.ica import ShiftedICA as ShiftedICA
 from .methods.alignment.shifted.nmf import ShiftedNMF as ShiftedNMF
 from .methods.alignment.shifted.warped import TimeWarpedCP as TimeWarpedCP
 from .methods.alignment.worm import WormTensor as WormTensor
+from .methods.alignment.convolutive.model import ConvolutiveNMF as ConvolutiveNMF
 from .methods.dynamics.arica import ARICA as ARICA
 from .methods.dynamics.dipls import DiPLS as DiPLS
 from .methods.dynamics.dmd import DMD as DMD

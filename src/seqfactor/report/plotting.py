@@ -10,10 +10,12 @@ from seqfactor.core.factor_model import FactorModel
 from seqfactor.core.ordering import coordinates
 from seqfactor.core.space import points_for
 from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
+from seqfactor.methods.alignment.convolutive.model import ConvolutiveNMF
 from seqfactor.methods.hankel.spectrum import Spectrum
 from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
 from seqfactor.report.dynamics import plot_dynamics
 from seqfactor.report.gradient import draw_gradient
+from seqfactor.report.motifs import plot_motifs
 from seqfactor.report.outlook import Forecast
 from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_component, style
 from seqfactor.report.result import Order, Result
@@ -52,6 +54,7 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     A dynamic model shows its patterns, modes or matrices, and a `forecast` its intervals.
     `KShape` shows its clusters, a clustering of views their consensus and weights, and
     `CCAAlignment` its batches before and after.
+    `ConvolutiveNMF` shows each motif beside its activation.
 
     Parameters
     ----------
@@ -73,6 +76,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_interactions(fitted, n_components)
     if isinstance(fitted, Spectrum):
         return plot_parts(fitted, n_components)
+    if isinstance(model, ConvolutiveNMF):
+        return plot_motifs(model, n_components)
     if type(model).__module__.startswith("seqfactor.methods.dynamics"):
         return plot_dynamics(model, n_components)
     if hasattr(model, "view_weights_"):
