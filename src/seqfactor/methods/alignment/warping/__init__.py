@@ -1,0 +1,1 @@
+"""Time warping: trials that share a template, each on its own clock."""

@@ -1,0 +1,261 @@
+"""What a fitted template and its warps can do: align arrays and spikes, predict, and score."""
+
+from copy import copy
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from seqfactor.core.errors import InputError, listing, require_memory, warn
+from seqfactor.core.estimator import Estimator
+from seqfactor.core.labels import in_order_of, match, positions_of
+from seqfactor.core.sequences import Timeline
+from seqfactor.core.tensors import check_finite, numeric, refuse_negative
+from seqfactor.methods.alignment.warping.layout import Layout, find_axes
+from seqfactor.methods.alignment.warping.scaling import Scaling
+from seqfactor.methods.alignment.warping.search import new_warps
+from seqfactor.methods.alignment.warping.spikes import checked_span, column, spike_times
+from seqfactor.methods.alignment.warping.trials import Penalties, Trials, Warps
+from seqfactor.methods.alignment.warping.validation import held_out_share, loss_of
+from seqfactor.numerics.products import Array, all_finite
+from seqfactor.numerics.warps import carry, resample, signatures
+
+
+def checked(given: Array, layout: Layout, counts: bool) -> tuple[Array, bool]:
+    """Trials x time x units that the model can take, and whether they have gaps."""
+    labels = layout.line.labels
+    gappy = given.dtype.kind == "f" and not all_finite(given)
+    if gappy:
+        check_finite(given, labels)
+    if counts:
+        refuse_negative(given, labels, "TimeWarping(loss='poisson')", "Use loss='squared'.")
+    gappy |= layout.line.length > labels.shape[layout.line.axis]
+    needed = given.size * (32.0 + 24 * gappy + 24 * counts)
+    require_memory(needed, "Warping these trials", "Use wider bins of time, or fewer units.")
+    values = layout.bare(given.view(np.uint8) if given.dtype == bool else given)
+    if gappy and (empty := np.isnan(values).all(axis=(1, 2))).any():
+        warn(
+            f"Nothing is observed at {listing(labels.index(layout.sample)[empty])} along "
+            f"{labels.names[layout.sample]!r}. The warp there is undetermined, and means nothing."
+        )
+    return values, gappy
+
+
+def _dtype(values: Array) -> str:
+    return "float32" if values.dtype == np.float32 else "float64"
+
+
+class FittedWarps(Estimator):
+    """The methods of a fitted `TimeWarping`."""
+
+    edge: str
+    timeline_: Timeline
+    sample_axis_: int
+    order_: int
+    n_features_in_: int
+    dtype_: str
+    reach_: int
+    size_: int
+    scaling_: tuple[Any, ...]
+    penalties_: tuple[float, ...]
+    trial_loss_: float
+    template_: Array
+    times_: Array
+
+    def _keep(self, warps: Warps, marks: Array) -> None:
+        (knots, delays), step = warps, self.timeline_.step
+        self.warps_, self.signatures_ = tuple(warps), marks
+        self.knots_ = self.times_[0] + step * np.stack([knots, knots - delays], axis=2)
+        spans, end = knots[:, 1:] - knots[:, :-1], knots[0, -1]
+        self.shifts_ = step * (np.sum(spans * (delays[:, 1:] + delays[:, :-1]), axis=1) / (2 * end))
+        self.stretches_ = end / (end - delays[:, -1] + delays[:, 0])
+
+    def _layout(self) -> Layout:
+        self._check_fitted()
+        return Layout(self.timeline_, self.sample_axis_)
+
+    def _template(self) -> Array:
+        """As the solvers see it."""
+        return Scaling(*self.scaling_).reduced(self.template_.reshape(len(self.times_), -1))
+
+    def _new_trials(self, X: Any) -> tuple[Array, Layout, Trials, str]:
+        layout, known, sample = self._layout(), self.labels_, self.sample_axis_
+        given, labels = match(*numeric(X), known, sample)
+        expected = known.along(sample, given.shape[sample], None).shape
+        if given.shape != expected:
+            raise InputError(
+                f"X has {prod(given.shape) // given.shape[sample]} features, but TimeWarping is "
+                f"expecting {self.n_features_in_} features as input: give the shape {expected}, "
+                f"not {given.shape}. For other units of the fitted trials, use align."
+            )
+        layout, scaling = layout.relabelled(labels), Scaling(*self.scaling_)
+        values, gappy = checked(given, layout, scaling.counts)
+        return values, layout, scaling.trials(values, gappy, self.reach_), _dtype(given)
+
+    def _warps_of(self, trials: Trials) -> Warps:
+        """A fitted trial keeps its warp. A search from nothing might end at another, as good."""
+        marks, known = signatures(trials.values), self.signatures_
+        ranked = np.argsort(known[:, 2])
+        slack = 1e-11 * np.sqrt(marks[:, 0] * trials.values[0].size)
+        nearest = np.searchsorted(known[ranked, 2], marks[:, 2] - slack)
+        twins = ranked[nearest.clip(0, len(known) - 1)]
+        new = np.abs(known[twins, 2] - marks[:, 2]) > slack
+        new |= ~np.isclose(known[twins, 1], marks[:, 1], rtol=1e-11, atol=0)
+        warps = Warps(*self.warps_).take(twins)
+        if new.any():
+            price, small = Penalties(*self.penalties_).price, 1e-6 * self.trial_loss_
+            others = trials if new.all() else trials.take(new)
+            found = new_warps(others, self._template(), price, self.size_, small)
+            warps.knots[new], warps.delays[new] = found
+        return warps
+
+    def _aligned(self, values: Array, warps: Warps) -> Array:
+        sources = warps.sources()
+        aligned = resample(np.array(values, np.float64, order="C"), sources)
+        if self.edge == "nan":
+            aligned[(sources < -1e-9) | (sources > warps.length - 1 + 1e-9)] = np.nan
+        return aligned
+
+    def _modelled(self, warps: Warps) -> Array:
+        return Scaling(*self.scaling_).restored(warps.applied(self._template()))
+
+    def transform(self, X: Any) -> Any:
+        """Trials of the fitted units, each aligned to the template by its own best warp."""
+        values, layout, trials, dtype = self._new_trials(X)
+        return _like(layout.attach(self._aligned(values, self._warps_of(trials)), dtype), X)
+
+    def predict(self, X: Any) -> Any:
+        """The model's version of these trials: the template, through each one's best warp."""
+        _, layout, trials, dtype = self._new_trials(X)
+        return _like(layout.attach(self._modelled(self._warps_of(trials)), dtype), X)
+
+    def reconstruct(self) -> Any:
+        """The model's version of the fitted trials, gaps included."""
+        return self._layout().attach(self._modelled(Warps(*self.warps_)), self.dtype_)
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Minus the mean loss of a trial, each at its best warp.
+
+        A freer warp always scores higher here. To compare kinds of warp, use `score_units`.
+        """
+        trials = self._new_trials(X)[2]
+        loss = loss_of(trials, self._warps_of(trials), self._template())
+        return -loss * Scaling(*self.scaling_).loss_unit / len(trials)
+
+    def adapt(self, X: Any) -> Self:
+        """A copy with the same template, whose trials and warps are those of ``X``."""
+        _, layout, trials, dtype = self._new_trials(X)
+        other, axis, labels = copy(self), self.sample_axis_, layout.line.labels
+        if labels.kind == "array":  # the fitted labels still describe time and the units
+            labels = self.labels_.along(axis, len(trials), None)
+        other.labels_, other.dtype_ = labels, dtype
+        other.timeline_ = layout.relabelled(labels).line
+        other._keep(self._warps_of(trials), signatures(trials.values))
+        return other
+
+    def _other_units(self, X: Any, counts: bool) -> tuple[Array, bool, Layout, Warps, str]:
+        """Any units of the fitted trials, and those trials' warps."""
+        own, known = self._layout(), self.labels_
+        given, labels = numeric(X)
+        axes = (self.sample_axis_, self.order_)
+        if labels.kind != "array" and all(known.names[axis] in labels.names for axis in axes):
+            sample, time = (labels.names.index(known.names[axis]) for axis in axes)
+        elif labels.kind == "xarray" and known.kind == "array":
+            sample, time = find_axes(labels, "auto", "auto")
+        elif given.ndim == 2:
+            sample, time = int(axes[0] > axes[1]), int(axes[0] < axes[1])
+        else:
+            sample, time = axes
+        wanted, count = known.indexes[axes[0]], known.shape[axes[0]]
+        shape = (given.shape + (0,) * len(known.shape))[sample], (*given.shape, *[0] * 32)[time]
+        by_label = wanted is not None and shape[0] and labels.indexes[sample] is not None
+        if shape[1] != known.shape[axes[1]] or not (by_label or shape[0] == count):
+            raise InputError(
+                f"The warps are for {count} trials of {known.shape[axes[1]]} steps, and these data "
+                f"have the shape {given.shape}. Give other units of the same trials; for new "
+                "trials, use transform."
+            )
+        warps = Warps(*self.warps_)
+        if by_label and not labels.index(sample).equals(wanted):
+            warps = warps.take(self._trial_numbers(labels.index(sample)))
+        places, steps, found = own.line.places, known.indexes[axes[1]], labels.indexes[time]
+        if steps is not None and found is not None and not found.equals(steps):
+            rows = positions_of(found, steps, known.names[axes[1]])
+            if (rows < 0).any():
+                raise InputError(
+                    f"The model does not know the times {listing(found[rows < 0])}. It was fitted "
+                    f"with {listing(steps)}. Use the same bins, or align_spikes."
+                )
+            places = rows if places is None else places[rows]
+        layout = Layout(Timeline(labels, time, places, own.line.step, own.line.unit, False), sample)
+        return *checked(given, layout, counts), layout, warps, _dtype(given)
+
+    def _trial_numbers(self, trials: pd.Index) -> Array:
+        known = self.labels_.index(self.sample_axis_)
+        codes, distinct = trials.factorize(use_na_sentinel=False)
+        numbers = positions_of(distinct, known, self.labels_.names[self.sample_axis_])
+        if (numbers < 0).any():
+            raise InputError(
+                f"The model has no warp for the trials {listing(distinct[numbers < 0])}. It was "
+                f"fitted with {listing(known)}. For new trials, call adapt first."
+            )
+        return numbers[codes]
+
+    def align(self, X: Any) -> Any:
+        """Any units of the fitted trials, aligned by the fitted warps. Nothing is searched for."""
+        values, _, layout, warps, dtype = self._other_units(X, False)
+        return layout.attach(self._aligned(values, warps), dtype)
+
+    def score_units(self, X: Any) -> float:
+        """How well the fitted warps predict other units of the same trials: held-out R^2.
+
+        Each trial is predicted by a template of those units that other trials made. For a Poisson
+        loss it is the share of the deviance. Compare with a fit at ``max_shift=0``.
+        """
+        self._check_fitted()
+        counts = Scaling(*self.scaling_).counts
+        values, gappy, _, warps, _ = self._other_units(X, counts)
+        trials = Scaling.of(values, gappy, counts).trials(values, gappy, 0)
+        if len(trials) < 2 or trials.total <= 0:
+            raise InputError("Nothing can be scored. Give two trials or more, of units that vary.")
+        return held_out_share(trials, warps)
+
+    def align_spikes(
+        self, trials: Any, times: Any, *, span: tuple[float, float] | None = None
+    ) -> Array:
+        """The times of spikes or other events of the fitted trials, on the template's clock.
+
+        ``trials`` holds each event's trial, by label if the fitted trials have labels. Times are in
+        ``unit_``; or give the ``span`` (start, stop) that the fitted bins cover, in any unit. NaN
+        stays NaN, and beyond the trial's ends the warp runs straight on.
+        """
+        self._check_fitted()
+        times = spike_times(times)
+        numbers = self._trial_numbers(pd.Index(column(trials, "trials", len(times))))
+        start, step, length = self.times_[0], self.timeline_.step, len(self.times_)
+        if span is not None:
+            low, high = checked_span(span)
+            step = (high - low) / length
+            start = low + step / 2
+        steps = (times - start) / step
+        if np.sum(np.abs(steps - length / 2) > 1.5 * length) > len(steps) / 2:
+            warn(
+                f"Most of these times lie far outside the fitted trials, which run from {start:g} "
+                f"to {start + step * (length - 1):g}. If the unit differs, give span=(start, stop)."
+            )
+        knots, delays = self.warps_
+        return start + step * carry(knots, knots - delays, numbers, steps)
+
+    def warp_table(self) -> pd.DataFrame:
+        """A row for each trial: its shift and stretch, and each knot's two times."""
+        self._check_fitted()
+        columns = {"shift": self.shifts_, "stretch": self.stretches_}
+        for j in range(self.size_):
+            columns[f"trial_time_{j}"], columns[f"template_time_{j}"] = self.knots_[:, j].T
+        return pd.DataFrame(columns, self.labels_.index(self.sample_axis_))
+
+
+def _like(result: Any, X: Any) -> Any:
+    """A result with its axes and labels in the order of the user's."""
+    return in_order_of(result, X) if hasattr(result, "loc") else result

@@ -1,0 +1,28 @@
+"""How well given warps predict trials that had no say in the template."""
+
+import numpy as np
+
+from seqfactor.methods.alignment.warping.opening import free_stiffness
+from seqfactor.methods.alignment.warping.trials import Penalties, Trials, Warps
+from seqfactor.numerics.products import Array
+
+_FOLDS = 10
+
+
+def loss_of(trials: Trials, warps: Warps, template: Array) -> float:
+    """The squared error, or the Poisson deviance, of the observed cells."""
+    fitted = warps.applied(template)
+    if not trials.counts:
+        return float(np.sum(trials.seen * (trials.values - fitted) ** 2))
+    return trials.constant + 2 * float(np.sum(trials.seen * np.exp(fitted) - trials.values * fitted))
+
+
+def held_out_share(trials: Trials, warps: Warps) -> float:
+    """The share of the flat template's loss that cross-validated templates remove."""
+    folds, loss = np.arange(len(trials)) % _FOLDS, 0.0
+    penalties = Penalties(free_stiffness(trials, warps), 0.0)
+    for fold in range(min(_FOLDS, len(trials))):
+        out = folds == fold
+        template = trials.take(~out).template(warps.take(~out), penalties)[0]
+        loss += loss_of(trials.take(out), warps.take(out), template)
+    return 1 - loss / trials.total
