@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.warps import FAST
+from seqfactor.numerics.warps import FAST, small_exp
 
 
 @njit(cache=True, nogil=True, fastmath=FAST, error_model="numpy")
@@ -67,18 +67,69 @@ def wiener(cosines: Array, exposure: float, residual: float) -> tuple[float, flo
     return best * exposure, max(weighted / weights, residual)
 
 
-@njit(cache=True, nogil=True)
-def posterior_quantiles(likelihoods: Array, prior: Array, levels: Array) -> Array:
-    """The median of each row's posterior and its quantile at a level, from the middle column."""
-    found = np.empty((2, len(likelihoods)))
-    for k in range(len(likelihoods)):
-        total = 0.0
-        for j in range(len(prior)):
-            total += likelihoods[k, j] * prior[j]
+@njit(cache=True, nogil=True, fastmath=FAST)
+def _likelihoods(gains: Array, noise: float, out: Array) -> float:
+    """Each shift's likelihood beside the best one's, and the log of that."""
+    best = gains[0]
+    for j in range(len(gains)):
+        best = max(best, gains[j])
+    for j in range(len(gains)):
+        out[j] = small_exp(max((gains[j] - best) / (2 * noise), -40.0))
+    return best / (2 * noise)
+
+
+@njit(cache=True, nogil=True, fastmath=FAST)
+def evidence_of(gains: Array, priors: Array, noise: float) -> Array:
+    """For each prior of the shifts, the log of how much likelier a template makes the trials than
+    no template does.
+    """
+    evidence, likelihoods = np.zeros(len(priors)), np.empty(gains.shape[1])
+    for k in range(len(gains)):
+        best = _likelihoods(gains[k], noise, likelihoods)
+        for b in range(len(priors)):
+            total = 0.0
+            for j in range(len(likelihoods)):
+                total += likelihoods[j] * priors[b, j]
+            evidence[b] += best + np.log(total)
+    return evidence
+
+
+@njit(cache=True, nogil=True, fastmath=FAST)
+def scatter_along(gains: Array, shifts: Array, template: Array) -> float:
+    """The variance of the trials at these shifts, along the direction of the template."""
+    own, size = np.empty(len(gains)), 1e-300
+    for k in range(len(gains)):
+        own[k] = gains[k, int(shifts[k]) + gains.shape[1] // 2]
+    for value in template.ravel():
+        size += value * value
+    return own.var() * len(own) / (4 * size * max(len(own) - 1, 1))
+
+
+@njit(cache=True, nogil=True, fastmath=FAST)
+def posterior_quantiles(gains: Array, scale: float, noise: float, levels: Array) -> Array:
+    """Under a Laplace prior: the median of each trial's shift, and its quantile at a level."""
+    count, lags = gains.shape
+    found, charged, weights = np.empty((2, count)), np.empty(lags), np.empty(lags)
+    for k in range(count):
+        for j in range(lags):
+            charged[j] = gains[k, j] - 2 * noise * abs(j - lags // 2) / scale
+        _likelihoods(charged, noise, weights)
+        total = weights.sum()
         for kind in range(2):
-            rest, lag = total * (levels[k] if kind else 0.5), 0
-            while lag < len(prior) - 1 and rest > likelihoods[k, lag] * prior[lag]:
-                rest -= likelihoods[k, lag] * prior[lag]
-                lag += 1
-            found[kind, k] = lag - len(prior) // 2
+            rest, j = total * (levels[k] if kind else 0.5), 0
+            while j < lags - 1 and rest > weights[j]:
+                rest, j = rest - weights[j], j + 1
+            found[kind, k] = j - lags // 2
+    return found
+
+
+@njit(cache=True, nogil=True)
+def margins(gains: Array, apart: int) -> Array:
+    """By how much each trial's best shift beats all that lie more than ``apart`` from it."""
+    found = np.full(len(gains), np.inf)
+    for k in range(len(gains)):
+        best = gains[k].argmax()
+        for j in range(gains.shape[1]):
+            if abs(j - best) > apart:
+                found[k] = min(found[k], gains[k, best] - gains[k, j])
     return found

@@ -98,6 +98,19 @@ def _locate(knots: Array, delays: Array, rows: Array, fractions: Array) -> None:
         fractions[t] = z - int(z)
 
 
+@njit(cache=True, nogil=True)
+def _add_shifted(trial: Array, shift: int, sums: Array) -> None:
+    length, width = trial.shape
+    first, stop = max(shift, 0), length + min(shift, 0)
+    source, target = trial[first:stop].ravel(), sums[first - shift : stop - shift].ravel()
+    for n in range(len(source)):
+        target[n] += source[n]
+    end = sums[0 if shift > 0 else length - 1]
+    for t in range(0 if shift > 0 else stop, first if shift > 0 else length):
+        for n in range(width):
+            end[n] += trial[t, n]
+
+
 @njit(cache=True, nogil=True, fastmath=FAST)
 def normal_equations(
     values: Array, seen: Array, knots: Array, delays: Array
@@ -110,9 +123,14 @@ def normal_equations(
     gappy = seen.shape[1] > 1
     sums = np.zeros((length, width))
     diagonal = np.zeros((length, width if gappy else 1))
-    beside = np.zeros((length, width if gappy else 1))
+    beside, ones = np.zeros((length, width if gappy else 1)), np.ones((length, 1))
     rows, fractions = np.empty(length, np.uintp), np.empty(length)
     for k in range(count):
+        shift = int(delays[k, 0])
+        if knots.shape[1] == 2 and delays[k, 0] == delays[k, 1] == shift and abs(shift) < length:
+            _add_shifted(values[k], shift, sums)
+            _add_shifted(seen[k] if gappy else ones, shift, diagonal)
+            continue
         _locate(knots[k], delays[k], rows, fractions)
         for t in range(length):
             i, f = rows[t], fractions[t]
@@ -209,21 +227,64 @@ def quadratic_forms(template: Array, diagonal: Array, beside: Array) -> tuple[fl
     return form, roughness
 
 
-@njit(cache=True, nogil=True, fastmath=FAST)
-def signatures(values: Array) -> Array:
-    """For each trial its sum of squares, and two sums with uneven weights that tell it apart."""
-    count, length, width = values.shape
-    found, across = np.zeros((count, 3)), np.empty(width)
+@njit(cache=True, nogil=True)
+def unit_summaries(values: Array) -> Array:
+    """Rows of each unit's number of observed cells, first value, mean, and farthest move from
+    that first value. Here gaps are NaN.
+    """
+    width = values.shape[2]
+    rows, found = values.reshape(-1, width), np.zeros((4, width))
+    counts, firsts, means, spreads = found[0], found[1], found[2], found[3]
     for n in range(width):
-        across[n] = 2 + np.sin(1.0 + n * n)
+        for t in range(len(rows)):
+            if not np.isnan(rows[t, n]):
+                firsts[n] = rows[t, n]
+                break
+    for t in range(len(rows)):
+        for n in range(width):
+            move = rows[t, n] - firsts[n]
+            known = move == move
+            move = move if known else 0.0
+            counts[n] += 1.0 if known else 0.0
+            means[n] += move
+            spreads[n] = abs(move) if abs(move) > spreads[n] else spreads[n]
+    for n in range(width):
+        means[n] = firsts[n] + means[n] / max(counts[n], 1)
+    return found
+
+
+@njit(cache=True, nogil=True, fastmath=FAST)
+def signatures(values: Array, baseline: Array, factor: float) -> Array:
+    """Two sums with uneven weights that tell trials apart: of the squares of `rescale`, and of its
+    values.
+    """
+    count, length, width = values.shape
+    found, row = np.zeros((count, 2)), np.empty((1, length, width))
+    weights = np.empty((2, length, width))
+    across = 2 + np.sin(1.0 + np.arange(width) ** 2)
     for t in range(length):
         along = 2 + np.sin(2.0 + t * t)
-        for k in range(count):
-            squares, mixed = 0.0, 0.0
-            for n in range(width):
-                squares += values[k, t, n] ** 2
-                mixed += values[k, t, n] * across[n]
-            found[k, 0] += squares
-            found[k, 1] += along * squares
-            found[k, 2] += along * mixed
+        for n in range(width):
+            weights[0, t, n], weights[1, t, n] = along, along * across[n]
+    flat, first, second, one = row.ravel(), weights[0].ravel(), weights[1].ravel(), np.arange(1)
+    for k in range(count):
+        one[0], squares, mixed = k, 0.0, 0.0
+        rescale(values, one, baseline, factor, row)
+        for n in range(len(flat)):
+            squares += first[n] * flat[n] * flat[n]
+            mixed += second[n] * flat[n]
+        found[k, 0], found[k, 1] = squares, mixed
     return found
+
+
+@njit(cache=True, nogil=True, fastmath=False)
+def rescale(values: Array, chosen: Array, baseline: Array, factor: float, out: Array) -> None:
+    """``factor * (values - baseline)`` of the chosen trials, with 0 for NaN.
+
+    ``baseline`` has an entry for each cell of a trial.
+    """
+    for k in range(len(chosen)):
+        source, target = values[chosen[k]].ravel(), out[k].ravel()
+        for n in range(len(source)):
+            value = (source[n] - baseline[n]) * factor
+            target[n] = value if value == value else 0.0

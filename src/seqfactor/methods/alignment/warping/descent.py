@@ -82,12 +82,12 @@ def fit_warps(
     if trials.reach:
         plain = (_levelled(trials), None) if trials.counts else (trials, stiffness)
         opening = Opening(*plain, price)
-        opening.find_shifts()
+        warps = opening.find_shifts()
         if size:
-            opening.find_knots(2, 4 if size == 2 else 2)
+            warps = opening.find_knots(warps, 2, 4 if size == 2 else 2)
         if size > 2:
-            opening.find_knots(size, 4)
-        warps, (chosen, price, _) = Warps.joined(opening.warps), opening.penalties
+            warps = opening.find_knots(warps, size, 4)
+        chosen, price, _ = opening.penalties
         if stiffness is None:
             stiffness = free_stiffness(trials, warps) if trials.counts else chosen
     penalties = Penalties(stiffness or 0.0, price or 0.0, ridge)

@@ -16,10 +16,10 @@ from seqfactor.methods.alignment.warping.layout import Layout, find_axes
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.search import new_warps
 from seqfactor.methods.alignment.warping.spikes import checked_span, column, spike_times
-from seqfactor.methods.alignment.warping.trials import Penalties, Trials, Warps
+from seqfactor.methods.alignment.warping.trials import Penalties, Warps
 from seqfactor.methods.alignment.warping.validation import held_out_share, loss_of
 from seqfactor.numerics.products import Array, all_finite
-from seqfactor.numerics.warps import carry, resample, signatures
+from seqfactor.numerics.warps import carry, resample
 
 
 def checked(given: Array, layout: Layout, counts: bool) -> tuple[Array, bool]:
@@ -33,7 +33,7 @@ def checked(given: Array, layout: Layout, counts: bool) -> tuple[Array, bool]:
     gappy |= layout.line.length > labels.shape[layout.line.axis]
     needed = given.size * (32.0 + 24 * gappy + 24 * counts)
     require_memory(needed, "Warping these trials", "Use wider bins of time, or fewer units.")
-    values = layout.bare(given.view(np.uint8) if given.dtype == bool else given)
+    values = np.ascontiguousarray(layout.bare(given), np.float64)
     if gappy and (empty := np.isnan(values).all(axis=(1, 2))).any():
         warn(
             f"Nothing is observed at {listing(labels.index(layout.sample)[empty])} along "
@@ -79,7 +79,7 @@ class FittedWarps(Estimator):
         """As the solvers see it."""
         return Scaling(*self.scaling_).reduced(self.template_.reshape(len(self.times_), -1))
 
-    def _new_trials(self, X: Any) -> tuple[Array, Layout, Trials, str]:
+    def _new_trials(self, X: Any) -> tuple[Array, bool, Layout, Warps, str]:
         layout, known, sample = self._layout(), self.labels_, self.sample_axis_
         given, labels = match(*numeric(X), known, sample)
         expected = known.along(sample, given.shape[sample], None).shape
@@ -89,30 +89,30 @@ class FittedWarps(Estimator):
                 f"expecting {self.n_features_in_} features as input: give the shape {expected}, "
                 f"not {given.shape}. For other units of the fitted trials, use align."
             )
-        layout, scaling = layout.relabelled(labels), Scaling(*self.scaling_)
-        values, gappy = checked(given, layout, scaling.counts)
-        return values, layout, scaling.trials(values, gappy, self.reach_), _dtype(given)
+        layout = layout.relabelled(labels)
+        values, gappy = checked(given, layout, Scaling(*self.scaling_).counts)
+        return values, gappy, layout, self._warps_of(values, gappy), _dtype(given)
 
-    def _warps_of(self, trials: Trials) -> Warps:
+    def _warps_of(self, values: Array, gappy: bool) -> Warps:
         """A fitted trial keeps its warp. A search from nothing might end at another, as good."""
-        marks, known = signatures(trials.values), self.signatures_
-        ranked = np.argsort(known[:, 2])
-        slack = 1e-11 * np.sqrt(marks[:, 0] * trials.values[0].size)
-        nearest = np.searchsorted(known[ranked, 2], marks[:, 2] - slack)
+        scaling, known = Scaling(*self.scaling_), self.signatures_
+        marks, ranked = scaling.signatures(values), np.argsort(known[:, 1])
+        slack = 1e-12 * np.sqrt(marks[:, 0] * values[0].size)
+        nearest = np.searchsorted(known[ranked, 1], marks[:, 1] - slack)
         twins = ranked[nearest.clip(0, len(known) - 1)]
-        new = np.abs(known[twins, 2] - marks[:, 2]) > slack
-        new |= ~np.isclose(known[twins, 1], marks[:, 1], rtol=1e-11, atol=0)
+        new = np.abs(known[twins, 1] - marks[:, 1]) > slack
+        new |= np.abs(known[twins, 0] - marks[:, 0]) > 1e-12 * marks[:, 0]
         warps = Warps(*self.warps_).take(twins)
         if new.any():
             price, small = Penalties(*self.penalties_).price, 1e-6 * self.trial_loss_
-            others = trials if new.all() else trials.take(new)
-            found = new_warps(others, self._template(), price, self.size_, small)
+            trials = scaling.trials(values, gappy, self.reach_, np.flatnonzero(new))
+            found = new_warps(trials, self._template(), price, self.size_, small)
             warps.knots[new], warps.delays[new] = found
         return warps
 
     def _aligned(self, values: Array, warps: Warps) -> Array:
         sources = warps.sources()
-        aligned = resample(np.array(values, np.float64, order="C"), sources)
+        aligned = resample(values, sources)
         if self.edge == "nan":
             aligned[(sources < -1e-9) | (sources > warps.length - 1 + 1e-9)] = np.nan
         return aligned
@@ -122,13 +122,13 @@ class FittedWarps(Estimator):
 
     def transform(self, X: Any) -> Any:
         """Trials of the fitted units, each aligned to the template by its own best warp."""
-        values, layout, trials, dtype = self._new_trials(X)
-        return _like(layout.attach(self._aligned(values, self._warps_of(trials)), dtype), X)
+        values, _, layout, warps, dtype = self._new_trials(X)
+        return _like(layout.attach(self._aligned(values, warps), dtype), X)
 
     def predict(self, X: Any) -> Any:
         """The model's version of these trials: the template, through each one's best warp."""
-        _, layout, trials, dtype = self._new_trials(X)
-        return _like(layout.attach(self._modelled(self._warps_of(trials)), dtype), X)
+        _, _, layout, warps, dtype = self._new_trials(X)
+        return _like(layout.attach(self._modelled(warps), dtype), X)
 
     def reconstruct(self) -> Any:
         """The model's version of the fitted trials, gaps included."""
@@ -139,19 +139,20 @@ class FittedWarps(Estimator):
 
         A freer warp always scores higher here. To compare kinds of warp, use `score_units`.
         """
-        trials = self._new_trials(X)[2]
-        loss = loss_of(trials, self._warps_of(trials), self._template())
-        return -loss * Scaling(*self.scaling_).loss_unit / len(trials)
+        values, gappy, _, warps, _ = self._new_trials(X)
+        scaling = Scaling(*self.scaling_)
+        loss = loss_of(scaling.trials(values, gappy, 0), warps, self._template())
+        return -loss * scaling.loss_unit / len(values)
 
     def adapt(self, X: Any) -> Self:
         """A copy with the same template, whose trials and warps are those of ``X``."""
-        _, layout, trials, dtype = self._new_trials(X)
+        values, _, layout, warps, dtype = self._new_trials(X)
         other, axis, labels = copy(self), self.sample_axis_, layout.line.labels
         if labels.kind == "array":  # the fitted labels still describe time and the units
-            labels = self.labels_.along(axis, len(trials), None)
+            labels = self.labels_.along(axis, len(values), None)
         other.labels_, other.dtype_ = labels, dtype
         other.timeline_ = layout.relabelled(labels).line
-        other._keep(self._warps_of(trials), signatures(trials.values))
+        other._keep(warps, Scaling(*self.scaling_).signatures(values))
         return other
 
     def _other_units(self, X: Any, counts: bool) -> tuple[Array, bool, Layout, Warps, str]:
@@ -216,9 +217,9 @@ class FittedWarps(Estimator):
         self._check_fitted()
         counts = Scaling(*self.scaling_).counts
         values, gappy, _, warps, _ = self._other_units(X, counts)
-        trials = Scaling.of(values, gappy, counts).trials(values, gappy, 0)
-        if len(trials) < 2 or trials.total <= 0:
-            raise InputError("Nothing can be scored. Give two trials or more, of units that vary.")
+        trials = Scaling.of(values, counts).trials(values, gappy, 0)
+        if len(trials) < 2:
+            raise InputError("One trial has no others to be predicted from. Give several.")
         return held_out_share(trials, warps)
 
     def align_spikes(

@@ -29,7 +29,6 @@ from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.spikes import bin_spikes
-from seqfactor.numerics.warps import signatures
 
 _LIMIT = Rule(
     "a fraction of the trial from 0 to 0.5, or a whole number of steps",
@@ -179,18 +178,12 @@ class TimeWarping(TransformerMixin, FittedWarps):
         values, gappy = checked(given, layout, counts)
         count, length, width = values.shape
         self.reach_, self.size_ = self._limits(count, length)
-        scaling = Scaling.of(values, gappy, counts)
-        trials = scaling.trials(values, gappy, self.reach_)
-        marks = signatures(trials.values)
-        if trials.total <= (1e-12 * values.size if counts else 0) or _is_flat(values):
-            raise InputError(
-                "Every observed value is zero, or each unit is constant, so there is nothing to "
-                "align. Check the data, and the axis that order names."
-            )
+        scaling = Scaling.of(values, counts)
+        marks = scaling.signatures(values)
         # Alternate trials by size make two like halves, in whatever order the trials were given.
-        ranked = np.argsort(marks[:, 1].astype(np.float32), kind="stable")
+        ranked = np.argsort(marks[:, 0], kind="stable")
         dealt = np.concatenate([ranked[1::2], ranked[::2]])
-        trials = trials.take(dealt)
+        trials = scaling.trials(values, gappy, self.reach_, dealt)
 
         per_trial = count / scaling.stiffness_unit
         per_area = length * width / (length - 1) ** 2
@@ -235,10 +228,3 @@ class TimeWarping(TransformerMixin, FittedWarps):
         tags.input_tags.positive_only = self.loss == "poisson"
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _is_flat(values: Any) -> bool:
-    """Whether every unit is constant. The first trial usually settles it."""
-    if (np.fmax.reduce(values[0]) > np.fmin.reduce(values[0])).any():
-        return False
-    return not (np.fmax.reduce(values, (0, 1)) > np.fmin.reduce(values, (0, 1))).any()

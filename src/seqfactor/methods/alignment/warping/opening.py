@@ -5,6 +5,9 @@ into two halves, and each is aligned to the template of the other. What the halv
 is signal, and where they differ is noise. That sets the template's stiffness and, with the spread
 of the warps, the price of warping: a price of ``2 noise / b`` per step of delay is a Laplace
 prior of scale b.
+
+The halves' templates are made from a draw of each warp's posterior, not from its best value.
+The best warps line up the noise as well, which would then pass for signal.
 """
 
 from copy import copy
@@ -14,16 +17,19 @@ from functools import lru_cache
 import numpy as np
 from scipy import fft
 
-from seqfactor.methods.alignment.warping.search import best_of, from_grid, scattered, shift_gains
+from seqfactor.methods.alignment.warping.search import best_of, best_shifts, from_grid, scattered, shift_gains, width_of
 from seqfactor.methods.alignment.warping.trials import Penalties, Sums, Trials, Warps
 from seqfactor.numerics.correlation import peaks
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.warp_evidence import half_means, posterior_quantiles, wiener
+from seqfactor.numerics.warp_evidence import evidence_of, margins, scatter_along, half_means, posterior_quantiles, wiener
+from seqfactor.numerics.warp_shifts import summed_correlations
 from seqfactor.numerics.warps import quadratic_forms
 
 _ROUNDS = 15
-_STILL = 0.1  # the shifts have settled once a round moves them by this share of their size
+_STILL = 0.05  # the shifts have settled once a round moves them by this share of their size
 _CLEAR = 4.0  # log evidence that chance seldom gives
+_DECISIVE, _REVIEWED = 15.0, 24  # a lead in log likelihood, and the most trials short of it to review
+_PRECISION = 1e-7  # of the gains, as a share of a trial's sum of squares
 _TIGHTEST = 1 / 200  # of the length: the least scale of the prior, so that a clear shift can win
 
 
@@ -35,25 +41,35 @@ def _priors(length: int, reach: int) -> tuple[Array, Array]:
     return scales, weights / weights.sum(axis=1, keepdims=True)
 
 
-def _likelihoods(gains: Array, noise: float) -> tuple[Array, float]:
-    """Each shift's likelihood beside its trial's best, and the sum of the logs of those best."""
-    best = gains.max(axis=1, keepdims=True)
-    return np.exp(np.maximum((gains - best) / (2 * noise), -200)), best.sum() / (2 * noise)
+@lru_cache(maxsize=8)
+def _levels(count: int) -> Array:
+    """Uniform draws for each round and trial. They are fixed, so that a fit needs no seed."""
+    return np.random.default_rng(0).random((_ROUNDS, count))
 
 
-def _compare(trials: Trials, first: Sums, second: Sums) -> tuple[float, float]:
-    """The best stiffness, and the variance of the noise that bears on timing."""
+def _compare(trials: Trials, first: Sums, second: Sums) -> tuple[float, float, float]:
+    """The best stiffness, and the variances of the noise that bears on timing and of all of it."""
     both = first.plus(second)
     rough = trials.solve(both, 1e-4 * len(trials))
     loss = trials.constant + quadratic_forms(rough, *both[1:])[0] - 2 * np.vdot(both.totals, rough)
     residual = max(loss, 1e-12 * trials.total) / max(trials.cells - rough.size, trials.cells / 4)
     pair, exposure = half_means(*first, *second)
-    return wiener(fft.dct(pair, axis=1, norm="ortho"), exposure, residual)
+    return *wiener(fft.dct(pair, axis=1, norm="ortho"), exposure, residual), residual
+
+
+def _offset(shifts: Array, reach: int) -> int:
+    """The common shift to take off: the median, as far as the limits leave room."""
+    ranked = np.sort(shifts)
+    low, high = int(ranked[-1]) - reach, int(ranked[0]) + reach
+    if low == 0 or high == 0:  # trials that press on one limit may lie beyond it
+        return int((low + high) / 2)
+    middle = int((ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2)
+    return min(max(middle, low + 1), high - 1)
 
 
 @dataclass(eq=False)
 class Opening:
-    """Two halves of the trials and their warps. A penalty that is None is chosen."""
+    """The first and the second half of the trials. A penalty that is None is chosen."""
 
     trials: Trials
     given_stiffness: float | None
@@ -61,24 +77,25 @@ class Opening:
 
     def __post_init__(self) -> None:
         trials, middle = self.trials, len(self.trials) // 2
-        if trials.reach:
-            trials.spectra  # noqa: B018 - the halves share them
-        self.halves = [trials.take(slice(middle)), trials.take(slice(middle, None))]
-        self.scale, self.rng = float(trials.length), np.random.default_rng(0)
-        self._restart([np.zeros(len(half)) for half in self.halves])
+        _ = trials.spectra, trials.mask_spectra  # the halves share them
+        self.parts = slice(middle), slice(middle, None)
+        self.halves = [trials.take(part) for part in self.parts]
+        self.scales, self.priors = _priors(trials.length, trials.reach)
+        self.shifts = np.zeros(len(trials))
+        self._restart(self.shifts)
 
-    def _restart(self, shifts: list[Array]) -> None:
-        self.warps = [Warps.shifts(part, self.trials.length) for part in shifts]
-        self.sums = [half.sums(warps) for half, warps in zip(self.halves, self.warps)]
+    def _restart(self, shifts: Array) -> None:
+        warps = Warps.shifts(shifts, self.trials.length)
+        self.sums = [half.sums(warps.take(part)) for half, part in zip(self.halves, self.parts)]
         self._measure()
 
     def _measure(self) -> None:
-        self.own_stiffness, self.noise = _compare(self.trials, *self.sums)
+        self.own_stiffness, noise, self.residual = _compare(self.trials, *self.sums)
+        self.noise = max(noise, _PRECISION * self.trials.total / len(self.trials))
 
-    def _other(self, side: int) -> Array:
+    def _template(self, sums: Sums) -> Array:
         # Too little smoothing would only mislead the opening, whatever the descent is to use.
-        stiffness = max(self.own_stiffness, self.given_stiffness or 0.0)
-        return self.trials.solve(self.sums[1 - side], stiffness)
+        return self.trials.solve(sums, max(self.own_stiffness, self.given_stiffness or 0.0))
 
     @property
     def penalties(self) -> Penalties:
@@ -88,101 +105,109 @@ class Opening:
             price if self.given_price is None else self.given_price,
         )
 
-    def _gains(self, side: int, shifts: Array) -> tuple[Array, float]:
-        """The half's gains from the earliest shift to the latest, and a cautious noise variance.
+    def _gains(self, side: int) -> tuple[Array, float]:
+        """The half's gains at every shift, and a cautious variance of the noise.
 
-        That is how much the trials, at these shifts, scatter along the template itself. It rests
-        on every trial, where the halves' difference may have only a few slow terms.
+        The trials' scatter rests on them all, where the halves may differ in a few slow terms.
         """
-        template, reach = self._other(side), self.trials.reach
-        gains = shift_gains(self.halves[side], template)
-        own = gains[np.arange(len(gains)), shifts.astype(int)]
-        own -= own.sum() / len(own)
-        scatter = own @ own / (4 * np.vdot(template, template) * max(len(own) - 1, 1) + 1e-300)
-        gains = np.concatenate([gains[:, -reach:], gains[:, : reach + 1]], axis=1)
-        return gains, max(float(scatter), self.noise)
+        self.template = self._template(self.sums[1 - side])
+        gains = shift_gains(self.halves[side], self.template)
+        scatter = scatter_along(gains, self.shifts[self.parts[side]], self.template)
+        return gains, max(scatter, self.noise)
 
-    def _evidence(self, gains: Array, noise: float) -> Array:
-        """For each prior, the log of how much likelier the template makes the half than none."""
-        priors = _priors(self.trials.length, self.trials.reach)[1]
-        likelihoods, best = _likelihoods(gains, noise)
-        return np.log(likelihoods @ priors.T).sum(axis=0) + best
+    def _choose_prior(self, evidence: Array) -> None:
+        """The tightest prior that will do. It stays the tightest of all without clear evidence."""
+        best = evidence.max()
+        self.shared = bool(best > _CLEAR)
+        self.spread = self.shared and bool(best > evidence[0] + _CLEAR)
+        self.scale = float(self.scales[(evidence >= best - 1).argmax() if self.spread else 0])
 
-    def _offset(self, shifts: Array) -> float:
-        """The common shift to take off: the median, as far as the limits leave room."""
-        ranked, reach = np.sort(shifts), self.trials.reach
-        low, high = ranked[-1] - reach, ranked[0] + reach
-        if low == 0 or high == 0:  # trials that press on one limit may lie beyond it
-            return float(np.trunc((low + high) / 2))
-        middle = (ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2
-        return float(min(max(np.trunc(middle), low + 1), high - 1))
-
-    def _settle_shifts(self) -> tuple[Array, float]:
-        """Move each trial to the median of its shift's posterior until few move. The last gains."""
-        length = self.trials.length
-        scales, priors = _priors(length, self.trials.reach)
-        evidence, medians = np.zeros((2, len(scales))), [warps.delays[:, 0] for warps in self.warps]
-        draws = medians.copy()
-        for _ in range(_ROUNDS):
-            before = np.concatenate(medians)
-            for side, half in enumerate(self.halves):
-                gains, caution = self._gains(side, medians[side])
-                evidence[side] = self._evidence(gains, caution)
-                total = evidence[0] + evidence[1]
-                self.shared = bool(total.max() > _CLEAR)
-                spread = self.shared and total.max() > total[0] + _CLEAR
-                choice = int(np.argmax(total >= total.max() - 1)) if spread else 0
-                medians[side], draws[side] = posterior_quantiles(
-                    _likelihoods(gains, self.noise)[0], priors[choice], self.rng.random(len(half))
+    def _settle(self) -> None:
+        """Move each trial to the median of its shift's posterior, until few move."""
+        length, shifts, draws = self.trials.length, self.shifts, self.shifts.copy()
+        evidence, levels = np.zeros((2, len(self.scales))), _levels(len(shifts))
+        self.gains = [np.empty(0)] * 2
+        for number in range(_ROUNDS):
+            moved = 0.0
+            for side, part in enumerate(self.parts):
+                gains, self.caution = self._gains(side)
+                self.gains[side] = gains
+                evidence[side] = evidence_of(gains, self.priors, self.caution)
+                self._choose_prior(evidence[0] + evidence[1])
+                medians, draws[part] = posterior_quantiles(
+                    gains, self.scale, self.noise, levels[number, part]
                 )
-                self.sums[side] = half.sums(Warps.shifts(draws[side], length))
-            self.scale, after = scales[choice], np.concatenate(medians)
-            if offset := self._offset(after):
-                medians = [part - offset for part in medians]
-                self._restart([np.clip(part - offset, 1 - length, length - 1) for part in draws])
+                moved, shifts[part] = moved / 3 + np.abs(medians - shifts[part]).sum(), medians
+                self.sums[side] = self.halves[side].sums(Warps.shifts(draws[part], length))
+            if offset := _offset(shifts, self.trials.reach):
+                shifts -= offset
+                self._restart(draws - offset)
             else:
                 self._measure()
-            if np.abs(after - before).sum() <= _STILL * np.abs(after).sum():
+            if moved <= _STILL * np.abs(shifts).sum():
                 break
-        self.warps = [Warps.shifts(part, length) for part in medians]
-        return gains, caution
 
-    def find_shifts(self) -> None:
-        """Start from the trial mean; and from one trial, in case the mean has lost the signal."""
-        (gains, caution), rival, reach = self._settle_shifts(), copy(self), self.trials.reach
-        typical = self.halves[0].spectra[:, len(self.halves[0]) // 2, :, None].conj()
-        overlaps = [fft.irfft((h.spectra @ typical)[:, :, 0].T, h.size) for h in self.halves]
-        shifts = [peaks(found, -reach, reach)[0] for found in overlaps]
-        offset = self._offset(np.concatenate(shifts))
-        rival._restart([part - offset for part in shifts])
-        others, other_caution = rival._gains(1, shifts[1] - offset)
-        noise = min(caution, other_caution)
-        own, found = (self._evidence(part, noise).max() for part in (gains, others))
+    def _try_one_trial(self) -> None:
+        """Start again from a single trial, in case the mean of them all had lost the signal."""
+        trials, rival, reach = self.trials, copy(self), self.trials.reach
+        typical = trials.spectra[len(trials) // 4]
+        overlaps = summed_correlations(trials.spectra, trials.mask_spectra, typical, trials.size)
+        shifts = peaks(overlaps, -reach, reach)[0].astype(np.float64)
+        rival.shifts = shifts - _offset(shifts, reach)
+        rival._restart(rival.shifts)
+        gains, caution = rival._gains(1)
+        noise = min(caution, self.caution)
+        own, found = (evidence_of(g, self.priors, noise).max() for g in (self.gains[1], gains))
         if found > max(own, 0) + _CLEAR:
-            rival._settle_shifts()
+            rival._settle()
             vars(self).update(vars(rival))
 
-    def find_knots(self, size: int, rounds: int) -> None:
-        """Give the warps ``size`` knots, and fit them."""
-        length = self.trials.length
-        self.warps = [warps.with_knots(size) for warps in self.warps]
-        if not self.shared:
+    def _review(self) -> None:
+        """Let all the other trials decide for each one that had two distant shifts to choose."""
+        trials, length, apart = self.trials, self.trials.length, int(2 * width_of(self.template))
+        leads = np.concatenate([margins(gains, apart) for gains in self.gains]) / (2 * self.noise)
+        doubtful = [k for k in np.argsort(leads)[:_REVIEWED] if leads[k] < _DECISIVE]
+        if not doubtful:
             return
+        sums, price = trials.sums(Warps.shifts(self.shifts, length)), self.penalties.price
+        warps = best_shifts(trials, self._template(sums), price)
+        sums, self.shifts = trials.sums(warps), warps.delays[:, 0].copy()
+        for k in doubtful:
+            one = trials.take(own := slice(k, k + 1))
+            others = sums.minus(one.sums(Warps.shifts(self.shifts[own], length)))
+            warp = best_shifts(one, self._template(others), price)
+            sums, self.shifts[k] = others.plus(one.sums(warp)), warp.delays[0, 0]
+
+    def find_shifts(self) -> Warps:
+        self._settle()
+        if not self.spread or self.noise > 2 * self.residual:  # what is left is not white
+            self._try_one_trial()
+        if self.spread:
+            self._review()
+        return Warps.shifts(self.shifts, self.trials.length)
+
+    def find_knots(self, warps: Warps, size: int, rounds: int) -> Warps:
+        """Give the warps ``size`` knots, and fit them."""
+        if not self.shared:
+            return warps.with_knots(size)
+        length, rng = self.trials.length, np.random.default_rng(size)
+        found = [warps.take(part).with_knots(size) for part in self.parts]
         self.scale = max(self.scale, length / 20)  # trials may stretch without any shift
         for number in range(rounds):
             price, small, area = self.penalties.price, 0.1 * self.noise, 0.0
             for side, half in enumerate(self.halves):
-                template, starts = self._other(side), [self.warps[side]]
+                template, starts = self._template(self.sums[1 - side]), [found[side]]
                 if number % 2:
                     starts.append(from_grid(half, template, price, size))
-                self.warps[side] = warps = best_of(half, template, starts, price, 3, small)
-                noise = self.rng.normal(0, np.sqrt(self.noise), (len(half), 2 * size))
-                drawn = scattered(half, template, warps, price, noise)
+                found[side] = best_of(half, template, starts, price, 3, small)
+                noise = rng.normal(0, np.sqrt(self.noise), (len(half), 2 * size))
+                drawn = scattered(half, template, found[side], price, noise)
                 self.sums[side], area = half.sums(drawn), area + drawn.area
             self._measure()
-            # exp(-area / b) over p free numbers has the mean area p b.
+            # A density exp(-area / b) over p delays has the mean area p b.
             mean = area / (len(self.trials) * (length - 1))
-            self.scale = max(mean / size, length * _TIGHTEST / size)
+            self.scale = max(mean, length * _TIGHTEST) / size
+        return Warps.joined(found)
 
 
 def free_stiffness(trials: Trials, warps: Warps) -> float:

@@ -1,11 +1,14 @@
 """Data of any unit and baseline, brought to the size that the solvers expect."""
 
+from math import frexp, ldexp
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from seqfactor.core.errors import InputError
 from seqfactor.methods.alignment.warping.trials import Trials
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.warps import rescale, signatures, unit_summaries
 
 
 class Scaling(NamedTuple):
@@ -16,18 +19,17 @@ class Scaling(NamedTuple):
     counts: bool
 
     @classmethod
-    def of(cls, values: Array, gappy: bool, counts: bool) -> Self:
-        if gappy:
-            seen = ~np.isnan(values)
-            totals = np.sum(values, axis=(0, 1), dtype=np.float64, where=seen)
-            means = totals / seen.sum(axis=(0, 1)).clip(1)
-        else:
-            means = values.mean(axis=0, dtype=np.float64).mean(axis=0)
+    def of(cls, values: Array, counts: bool) -> Self:
+        _, _, means, spreads = unit_summaries(values)
+        if not spreads.any():
+            raise InputError(
+                "Every observed value is zero, or each unit is constant, so there is no timing "
+                "to find. Check the data, and the axis that order names."
+            )
         if counts:
-            return cls(np.zeros_like(means), float(means.mean()) or 1.0, True)
+            return cls(np.zeros_like(means), float(means.mean()), True)
         # A power of two scales without rounding. Its exact size does not matter.
-        spread = np.fmax(np.fmax.reduce(values) - means, means - np.fmin.reduce(values))
-        return cls(means, 2.0 ** int(np.frexp(np.fmax.reduce(spread, axis=None))[1]), False)
+        return cls(means, ldexp(1.0, min(max(frexp(spreads.max())[1], -1000), 1000)), False)
 
     @property
     def loss_unit(self) -> float:
@@ -39,13 +41,20 @@ class Scaling(NamedTuple):
         """Squares scale alike in the loss and the template; a deviance and a log rate do not."""
         return self.size if self.counts else 1.0
 
-    def trials(self, values: Array, gappy: bool, reach: int) -> Trials:
-        scaled = np.subtract(values, self.baseline, dtype=np.float64, order="C")
-        scaled /= self.size
-        seen = np.ones((1, 1, values.shape[2]))
-        if gappy:
-            gaps = np.isnan(scaled)
-            scaled[gaps], seen = 0.0, 1.0 - gaps
+    def _rule(self, values: Array) -> tuple[Array, float]:
+        cells = np.empty(values.shape[1:])
+        cells[:] = self.baseline
+        return cells.ravel(), 1 / self.size
+
+    def signatures(self, values: Array) -> Array:
+        return signatures(values, *self._rule(values))
+
+    def trials(self, values: Array, gappy: bool, reach: int, order: Array | None = None) -> Trials:
+        """The trials for the solvers, in this ``order`` or as they are."""
+        order = np.arange(len(values)) if order is None else order
+        scaled = np.empty((len(order), *values.shape[1:]))
+        rescale(values, order, *self._rule(values), scaled)
+        seen = 1.0 - np.isnan(values)[order] if gappy else np.ones((1, 1, values.shape[2]))
         origin = -np.log(self.size) if self.counts else -self.baseline / self.size
         return Trials(scaled, seen, reach, self.counts, origin)
 

@@ -9,6 +9,7 @@ from seqfactor.numerics.correlation import peaks
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.threads import in_parts
 from seqfactor.numerics.warp_search import best_paths, confine, refine, scatter
+from seqfactor.numerics.warp_shifts import differences, integrate, summed_correlations
 from seqfactor.numerics.warps import resample
 
 _NODES = 8  # spans of time between the places where the grid may put a knot
@@ -16,27 +17,34 @@ _CHUNK = 256  # trials whose costs on the grid are held at once
 
 
 def shift_gains(trials: Trials, template: Array) -> Array:
-    """Minus each trial's loss at every shift, up to a constant, laid out as a correlation.
+    """Minus each trial's loss, up to a constant, at each shift from the earliest to the latest."""
+    spectra, masks, level = trials.spectra, trials.mask_spectra, trials.level(template)
+    other = fft.rfft(differences(template, level, trials.size, masks.shape[1]))
 
-    The template's ends repeat, so its own size changes with the shift and must be counted.
-    """
-    length, size, masks = trials.length, trials.size, trials.mask_spectra
-    padded = np.empty((size, template.shape[1]))
-    padded[:length], padded[length:] = template, template[-1]
-    padded[size - trials.reach :] = template[0]
-    level = trials.level(padded)
-    if masks.shape[2] == 1:
-        level = level.sum(axis=1, keepdims=True)
-    both = fft.rfft(np.concatenate([2 * padded, level], axis=1), axis=0).conj()[:, :, None]
-    width = template.shape[1]
-    cross = trials.spectra @ both[:, :width] - masks @ both[:, width:]
-    return fft.irfft(cross[:, :, 0].T, size)
+    def work(start: int, stop: int) -> Array:
+        part = slice(start, stop)
+        own = masks[part] if trials.gappy else masks
+        changes = summed_correlations(spectra[part], own, other, trials.size)
+        return integrate(
+            changes, trials.values[part], trials.mask(part), template, level, trials.reach
+        )
+
+    return np.concatenate(in_parts(work, len(trials), trials.least(1)))
 
 
 def best_shifts(trials: Trials, template: Array, price: float) -> Warps:
-    gains, lags = shift_gains(trials, template), np.arange(trials.size)
-    gains -= price * (trials.length - 1) * np.minimum(lags, trials.size - lags)
-    return Warps.shifts(peaks(gains, -trials.reach, trials.reach)[0], trials.length)
+    reach = trials.reach
+    lags = np.arange(2 * reach + 1)
+    lags[reach + 1 :] -= len(lags)
+    gains = shift_gains(trials, template)[:, lags + reach]
+    gains -= price * (trials.length - 1) * np.abs(lags)
+    return Warps.shifts(peaks(gains, -reach, reach)[0], trials.length)
+
+
+def width_of(template: Array) -> float:
+    """The number of steps over which the template changes by about its own size."""
+    centred, rises = template - template.mean(axis=0), template[1:] - template[:-1]
+    return float(np.sqrt((np.vdot(centred, centred) + 1e-300) / (np.vdot(rises, rises) + 1e-300)))
 
 
 def _tables(trials: Trials, template: Array) -> Array:
@@ -69,8 +77,7 @@ def improved(
 
 def _grid(template: Array, reach: int) -> tuple[int, int]:
     """The numbers of blocks of time, and of delays each way, that resolve the template."""
-    centred, rises = template - template.mean(axis=0), template[1:] - template[:-1]
-    width = np.sqrt((np.vdot(centred, centred) + 1e-300) / (np.vdot(rises, rises) + 1e-300))
+    width = max(width_of(template), 0.5)
     blocks = _NODES * min(max(round(len(template) / (2 * width * _NODES)), 2), 8)
     return min(blocks, len(template)), min(max(int(1.3 * reach / width), 12), 64)
 

@@ -1,15 +1,15 @@
 """Trials as the solvers see them, their warps, and the template that those warps imply."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import fft
 
 from seqfactor.numerics.correlation import padded_size
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.threads import in_parts
+from seqfactor.numerics.warp_shifts import spectra_of
 from seqfactor.numerics.warps import (
     carry_grid,
     normal_equations,
@@ -84,6 +84,9 @@ class Sums(NamedTuple):
     def plus(self, other: "Sums") -> "Sums":
         return Sums(*map(np.add, self, other))
 
+    def minus(self, other: "Sums") -> "Sums":
+        return Sums(*map(np.subtract, self, other))
+
     @property
     def exposure(self) -> Array:
         """How many trials' worth of observed cells fall on each row of the template."""
@@ -94,6 +97,11 @@ def _row_sums(diagonal: Array, beside: Array) -> Array:
     found = diagonal + beside
     found[1:] += beside[:-1]
     return found
+
+
+@lru_cache(maxsize=8)
+def _window(length: int, size: int) -> Array:
+    return spectra_of(np.ones((1, length, 1)), size)
 
 
 class Penalties(NamedTuple):
@@ -134,8 +142,10 @@ class Trials:
 
     def take(self, trials: Array | slice) -> "Trials":
         part = Trials(self.values[trials], self.mask(trials), self.reach, self.counts, self.origin)
-        if not self.counts and "spectra" in vars(self):
-            part.spectra = self.spectra[:, trials]
+        if "spectra" in vars(self):
+            part.spectra = self.spectra[trials]
+        if "mask_spectra" in vars(self) and self.gappy:
+            part.mask_spectra = self.mask_spectra[trials]
         return part
 
     def least(self, visits: int) -> int:
@@ -144,19 +154,19 @@ class Trials:
 
     @cached_property
     def size(self) -> int:
-        return padded_size(self.length, 2 * self.reach)
+        return padded_size(self.length, self.reach)
 
     @cached_property
     def spectra(self) -> Array:
-        """Frequencies x trials x units."""
-        return fft.rfft(self.values, self.size, axis=1).transpose(1, 0, 2)
+        return spectra_of(self.values, self.size)
 
     @cached_property
     def mask_spectra(self) -> Array:
-        """As `spectra`, with one column for all units if their gaps are the same."""
-        seen = self.seen if self.gappy else np.ones((1, self.length, 1))
-        alike = (seen == seen[..., :1]).all()
-        return fft.rfft(seen[..., :1] if alike else seen, self.size, axis=1).transpose(1, 0, 2)
+        """With one column for all units if their gaps are the same."""
+        if not self.gappy:
+            return _window(self.length, self.size)
+        alike = (self.seen == self.seen[..., :1]).all()
+        return spectra_of(self.seen[..., :1] if alike else self.seen, self.size)
 
     @cached_property
     def cells(self) -> float:
@@ -194,6 +204,9 @@ class Trials:
         return 2 * np.exp(template) if self.counts else template * template
 
     def sums(self, warps: Warps) -> Sums:
+        if len(self) < 2 * self.least(1):
+            return Sums(*normal_equations(self.values, self.seen, *warps))
+
         def work(start: int, stop: int) -> Sums:
             part = slice(start, stop)
             return Sums(*normal_equations(self.values[part], self.mask(part), *warps.take(part)))
