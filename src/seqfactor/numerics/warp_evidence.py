@@ -51,7 +51,7 @@ def wiener(cosines: Array, exposure: float, residual: float) -> tuple[float, flo
             noise[f] += spread
             joint[f] += mean * spread
         noise[f] = max(noise[f], width * residual)
-    best, lowest, smoothness = 0.0, np.inf, min(1e9, float(length) ** 4)
+    best, lowest, smoothness = 0.0, np.inf, min(1e11, float(length) ** 4)
     while smoothness > 1e-4:
         risk = 0.0
         for f in range(1, length):

@@ -88,13 +88,22 @@ def summed_correlations(spectra: Array, masks: Array, other: Array, size: int) -
     return fft.irfft(crossed, size)
 
 
+@njit(cache=True, nogil=True)
+def integrate(changes: Array, reach: int) -> Array:
+    """Gains at the shifts from ``-reach`` to ``reach``, beside no shift, from their changes."""
+    gains = np.zeros((len(changes), 2 * reach + 1))
+    for k in range(len(changes)):
+        later = earlier = 0.0
+        for s in range(reach):
+            later, earlier = later - changes[k, s], earlier + changes[k, -s - 1]
+            gains[k, reach + s + 1], gains[k, reach - s - 1] = later, earlier
+    return gains
+
+
 @njit(cache=True, nogil=True, fastmath=FAST)
-def integrate(
-    changes: Array, values: Array, seen: Array, template: Array, level: Array, reach: int
-) -> Array:
-    """``2 X . M - seen . level`` at shifts from ``-reach`` to ``reach``, from its changes."""
-    gains, gappy = np.empty((len(values), 2 * reach + 1)), seen.shape[1] > 1
-    flat, levels, whole = template.ravel(), level.ravel(), 0.0
+def add_unshifted(gains: Array, values: Array, seen: Array, template: Array, level: Array) -> None:
+    """Add to each trial's gains its ``2 X . M - seen . level``."""
+    flat, levels, gappy, whole = template.ravel(), level.ravel(), seen.shape[1] > 1, 0.0
     for n in range(len(levels)):
         whole += levels[n]
     for k in range(len(values)):
@@ -103,8 +112,5 @@ def integrate(
             own += trial[n] * flat[n]
         for n in range(len(flat) * gappy):
             size += mask[n] * levels[n]
-        gains[k, reach] = 2 * own - (size if gappy else whole)
-        for s in range(reach):
-            gains[k, reach + s + 1] = gains[k, reach + s] - changes[k, s]
-            gains[k, reach - s - 1] = gains[k, reach - s] + changes[k, -s - 1]
-    return gains
+        for s in range(gains.shape[1]):
+            gains[k, s] += 2 * own - (size if gappy else whole)

@@ -98,17 +98,28 @@ def _locate(knots: Array, delays: Array, rows: Array, fractions: Array) -> None:
         fractions[t] = z - int(z)
 
 
-@njit(cache=True, nogil=True)
-def _add_shifted(trial: Array, shift: int, sums: Array) -> None:
+@njit(cache=True, nogil=True, fastmath=FAST)
+def _add_shifted(trial: Array, shift: int, sign: float, sums: Array) -> None:
     length, width = trial.shape
     first, stop = max(shift, 0), length + min(shift, 0)
     source, target = trial[first:stop].ravel(), sums[first - shift : stop - shift].ravel()
     for n in range(len(source)):
-        target[n] += source[n]
+        target[n] += sign * source[n]
     end = sums[0 if shift > 0 else length - 1]
     for t in range(0 if shift > 0 else stop, first if shift > 0 else length):
         for n in range(width):
-            end[n] += trial[t, n]
+            end[n] += sign * trial[t, n]
+
+
+@njit(cache=True, nogil=True)
+def reshift(values: Array, seen: Array, old: Array, new: Array, sums: Array, counts: Array) -> None:
+    """Change the sums and the diagonal of `normal_equations` from old whole shifts to new ones."""
+    ones = np.ones((values.shape[1], 1))
+    for k in range(len(values)):
+        if old[k] != new[k]:
+            for shift, sign in ((int(old[k]), -1.0), (int(new[k]), 1.0)):
+                _add_shifted(values[k], shift, sign, sums)
+                _add_shifted(seen[k] if seen.shape[1] > 1 else ones, shift, sign, counts)
 
 
 @njit(cache=True, nogil=True, fastmath=FAST)
@@ -128,8 +139,8 @@ def normal_equations(
     for k in range(count):
         shift = int(delays[k, 0])
         if knots.shape[1] == 2 and delays[k, 0] == delays[k, 1] == shift and abs(shift) < length:
-            _add_shifted(values[k], shift, sums)
-            _add_shifted(seen[k] if gappy else ones, shift, diagonal)
+            _add_shifted(values[k], shift, 1.0, sums)
+            _add_shifted(seen[k] if gappy else ones, shift, 1.0, diagonal)
             continue
         _locate(knots[k], delays[k], rows, fractions)
         for t in range(length):
@@ -210,6 +221,26 @@ def solve_smooth(right: Array, diagonal: Array, beside: Array, stiff: float, rid
             later = near[r, n * each] * out[r + 1, n] + far[r, n * each] * out[r + 2, n]
             out[r, n] = out[r, n] / pivots[r, n * each] - later
     return out[2 : length + 2]
+
+
+@njit(cache=True, nogil=True)
+def hold_ends(template: Array, diagonal: Array, least: float) -> Array:
+    """Repeat the outermost rows whose weight is above ``least`` over those beyond, in place.
+
+    A penalty on second differences would run on along the noisy slope of the last rows.
+    """
+    length, width = template.shape
+    for n in range(width):
+        weights, first, last = diagonal[:, n if diagonal.shape[1] > 1 else 0], 0, length - 1
+        while first < last and weights[first] <= least:
+            first += 1
+        while first < last and weights[last] <= least:
+            last -= 1
+        for t in range(first):
+            template[t, n] = template[first, n]
+        for t in range(last + 1, length):
+            template[t, n] = template[last, n]
+    return template
 
 
 @njit(cache=True, nogil=True, fastmath=FAST)

@@ -7,10 +7,11 @@ import numpy as np
 
 from seqfactor.core.driver import Descent, Driver, State
 from seqfactor.methods.alignment.warping.opening import Opening, free_stiffness
-from seqfactor.methods.alignment.warping.search import best_of, best_shifts, from_grid
-from seqfactor.methods.alignment.warping.trials import Penalties, Trials, Warps
+from seqfactor.methods.alignment.warping.search import best_shifts, searched
+from seqfactor.methods.alignment.warping.trials import Penalties, Sums, Trials, Warps
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.warp_search import confine
+from seqfactor.numerics.warps import hold_ends
 
 # The driver judges a gain against the objective. Data without noise would take that to 0, and
 # never be done, so it is told of this much more, as a share of the flat template's loss.
@@ -25,10 +26,18 @@ class Alternation(Descent):
     penalties: Penalties
     size: int
     tol: float
+    last: tuple[Sums, Array] | None = None  # the sums at some whole shifts
     steps: int = 0
 
-    def _around(self, warps: Warps, start: Array | None) -> tuple[State, float]:
-        template, loss, objective = self.trials.template(warps, self.penalties, start)
+    def around(self, warps: Warps, start: Array | None = None) -> tuple[State, float]:
+        """The state with the best template for these warps."""
+        shifts = warps.delays[:, 0].copy()
+        if self.size or self.last is None:
+            sums = self.trials.sums(warps)
+        else:
+            sums = self.trials.reshifted(*self.last, shifts)
+        self.last = sums, shifts
+        template, loss, objective = self.trials.template(warps, self.penalties, sums, start)
         return [*warps, template, np.array(loss)], objective / self.trials.total + _CUSHION
 
     def step(self, state: State, objective: float) -> tuple[State, float]:
@@ -37,15 +46,13 @@ class Alternation(Descent):
         self.steps += 1
         if trials.reach and not self.size:
             before, warps = warps, best_shifts(trials, template, price)
-            if objective < np.inf and np.array_equal(before.delays, warps.delays):
+            if np.array_equal(before.delays, warps.delays):
                 return state, objective
         elif trials.reach:
-            starts = [warps]
-            if self.steps in (2, 8, 32):
-                starts.append(from_grid(trials, template, price, self.size))
-            small = 0.1 * self.tol * min(objective, state[3] / trials.total + _CUSHION)
-            warps = best_of(trials, template, starts, price, 3, small * trials.total / len(trials))
-        return self._around(warps, template)
+            small = 0.1 * self.tol * objective * trials.total / len(trials)
+            widely = self.steps in ((1, 4, 16, 64) if self.size > 2 else (4, 16, 64))
+            warps = searched(trials, template, warps, price, 3, small, widely)
+        return self.around(warps, template)
 
     def constrain(self, state: State, origin: State) -> State:
         confine(state[0], state[1], float(self.trials.reach))
@@ -79,21 +86,26 @@ def fit_warps(
 ) -> Fit:
     """Fit warps of ``size`` knots, or whole shifts for 0. A penalty that is None is chosen."""
     warps = Warps.shifts(np.zeros(len(trials)), trials.length).with_knots(size)
+    last = None
     if trials.reach:
         plain = (_levelled(trials), None) if trials.counts else (trials, stiffness)
         opening = Opening(*plain, price)
         warps = opening.find_shifts()
+        if not (size or trials.counts):
+            last = opening.sums[0].plus(opening.sums[1]), opening.draws
         if size:
-            warps = opening.find_knots(warps, 2, 4 if size == 2 else 2)
+            warps = opening.find_knots(warps, 2, 6 if size == 2 else 2)
         if size > 2:
-            warps = opening.find_knots(warps, size, 4)
+            warps = opening.find_knots(warps, size, 6)
         chosen, price, _ = opening.penalties
         if stiffness is None:
             stiffness = free_stiffness(trials, warps) if trials.counts else chosen
     penalties = Penalties(stiffness or 0.0, price or 0.0, ridge)
-    method = Alternation(trials, penalties, size, tol)
+    method = Alternation(trials, penalties, size, tol, last)
     driver = Driver(max_iter, tol, accelerate=bool(size), explore=False)
-    run = driver.run(method, *method._around(warps, None))
+    run = driver.run(method, *method.around(warps))
     knots, delays, template, loss = run.state
+    if trials.gappy:
+        hold_ends(template, trials.sums(Warps(knots, delays)).diagonal, 0.0)
     history = np.maximum(np.array(run.history) - _CUSHION, 0)
     return Fit(Warps(knots, delays), template, penalties, float(loss), history, run.converged)

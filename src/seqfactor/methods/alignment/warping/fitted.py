@@ -42,7 +42,7 @@ def checked(given: Array, layout: Layout, counts: bool) -> tuple[Array, bool]:
     return values, gappy
 
 
-def _dtype(values: Array) -> str:
+def result_type(values: Array) -> str:
     return "float32" if values.dtype == np.float32 else "float64"
 
 
@@ -91,7 +91,7 @@ class FittedWarps(Estimator):
             )
         layout = layout.relabelled(labels)
         values, gappy = checked(given, layout, Scaling(*self.scaling_).counts)
-        return values, gappy, layout, self._warps_of(values, gappy), _dtype(given)
+        return values, gappy, layout, self._warps_of(values, gappy), result_type(given)
 
     def _warps_of(self, values: Array, gappy: bool) -> Warps:
         """A fitted trial keeps its warp. A search from nothing might end at another, as good."""
@@ -169,9 +169,9 @@ class FittedWarps(Estimator):
         else:
             sample, time = axes
         wanted, count = known.indexes[axes[0]], known.shape[axes[0]]
-        shape = (given.shape + (0,) * len(known.shape))[sample], (*given.shape, *[0] * 32)[time]
-        by_label = wanted is not None and shape[0] and labels.indexes[sample] is not None
-        if shape[1] != known.shape[axes[1]] or not (by_label or shape[0] == count):
+        fits = given.ndim > max(sample, time) and given.shape[time] == known.shape[axes[1]]
+        by_label = fits and wanted is not None and labels.indexes[sample] is not None
+        if not fits or not (by_label or given.shape[sample] == count):
             raise InputError(
                 f"The warps are for {count} trials of {known.shape[axes[1]]} steps, and these data "
                 f"have the shape {given.shape}. Give other units of the same trials; for new "
@@ -190,7 +190,7 @@ class FittedWarps(Estimator):
                 )
             places = rows if places is None else places[rows]
         layout = Layout(Timeline(labels, time, places, own.line.step, own.line.unit, False), sample)
-        return *checked(given, layout, counts), layout, warps, _dtype(given)
+        return *checked(given, layout, counts), layout, warps, result_type(given)
 
     def _trial_numbers(self, trials: pd.Index) -> Array:
         known = self.labels_.index(self.sample_axis_)

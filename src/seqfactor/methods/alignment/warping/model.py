@@ -2,14 +2,14 @@
 
 from dataclasses import KW_ONLY
 from math import prod
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import record
-from seqfactor.core.errors import InputError, warn
+from seqfactor.core.errors import InputError, percent, warn
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     NON_NEGATIVE,
@@ -25,10 +25,11 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.tensors import numeric, warn_of_empty
 from seqfactor.methods.alignment.warping.descent import fit_warps
-from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked
+from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked, result_type
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.spikes import bin_spikes
+from seqfactor.methods.alignment.warping.validation import offset_share
 
 _LIMIT = Rule(
     "a fraction of the trial from 0 to 0.5, or a whole number of steps",
@@ -121,6 +122,8 @@ class TimeWarping(TransformerMixin, FittedWarps):
     order: OptionalAxis = "auto"
     sample_axis: Axis = "auto"
 
+    takes_gaps: ClassVar[bool] = True
+
     def fit(self, X: Any, y: object = None) -> Self:
         """Fit the template and the warps to trials x time (x units). ``y`` is ignored."""
         values, labels = numeric(X)
@@ -197,7 +200,7 @@ class TimeWarping(TransformerMixin, FittedWarps):
 
         self.timeline_, self.sample_axis_, self.order_ = layout.line, sample, time
         self.labels_, self.n_features_in_ = labels, prod(labels.shape) // count
-        self.dtype_ = "float32" if given.dtype == np.float32 else "float64"
+        self.dtype_ = result_type(given)
         self.scaling_, self.penalties_ = tuple(scaling), tuple(map(float, fit.penalties))
         self.template_ = scaling.restored(fit.template).reshape(length, *layout.units)
         self.times_ = layout.start + layout.line.step * np.arange(length)
@@ -208,6 +211,12 @@ class TimeWarping(TransformerMixin, FittedWarps):
         self._keep(fit.warps.take(np.argsort(dealt)), marks)
         record(self, fit.history, fit.converged, "Raise max_iter, or ask for a simpler warp.")
         self._warn_of_limit()
+        if self.reach_ and (share := offset_share(trials, fit.warps, fit.template)):
+            warn(
+                f"The trials differ in baseline, by {percent(share)} of their variance. The model "
+                "has one baseline for all, and bends the warps to make up for it. Subtract each "
+                "trial's own first."
+            )
         for axis in range(given.ndim) if gappy else ():
             if axis not in (sample, time):
                 others = tuple(other for other in range(given.ndim) if other != axis)

@@ -17,18 +17,33 @@ from functools import lru_cache
 import numpy as np
 from scipy import fft
 
-from seqfactor.methods.alignment.warping.search import best_of, best_shifts, from_grid, scattered, shift_gains, width_of
+from seqfactor.methods.alignment.warping.search import (
+    best_shifts,
+    scattered,
+    searched,
+    shift_gains,
+    width_of,
+)
 from seqfactor.methods.alignment.warping.trials import Penalties, Sums, Trials, Warps
 from seqfactor.numerics.correlation import peaks
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.warp_evidence import evidence_of, margins, scatter_along, half_means, posterior_quantiles, wiener
+from seqfactor.numerics.warp_evidence import (
+    evidence_of,
+    half_means,
+    margins,
+    posterior_quantiles,
+    scatter_along,
+    wiener,
+)
 from seqfactor.numerics.warp_shifts import summed_correlations
-from seqfactor.numerics.warps import quadratic_forms
+from seqfactor.numerics.warps import hold_ends, quadratic_forms
 
 _ROUNDS = 15
 _STILL = 0.05  # the shifts have settled once a round moves them by this share of their size
 _CLEAR = 4.0  # log evidence that chance seldom gives
-_DECISIVE, _REVIEWED = 15.0, 24  # a lead in log likelihood, and the most trials short of it to review
+_DECISIVE = 15.0  # a lead in log likelihood that leaves no doubt
+_REVIEWED = 24  # the most trials to review
+_PLATEAU = 0.003  # knots have settled once a round takes this share off the residual
 _PRECISION = 1e-7  # of the gains, as a share of a trial's sum of squares
 _TIGHTEST = 1 / 200  # of the length: the least scale of the prior, so that a clear shift can win
 
@@ -57,14 +72,19 @@ def _compare(trials: Trials, first: Sums, second: Sums) -> tuple[float, float, f
     return *wiener(fft.dct(pair, axis=1, norm="ortho"), exposure, residual), residual
 
 
-def _offset(shifts: Array, reach: int) -> int:
-    """The common shift to take off: the median, as far as the limits leave room."""
-    ranked = np.sort(shifts)
-    low, high = int(ranked[-1]) - reach, int(ranked[0]) + reach
-    if low == 0 or high == 0:  # trials that press on one limit may lie beyond it
-        return int((low + high) / 2)
+def _centred(shifts: Array, trials: Trials) -> tuple[int, bool]:
+    """The common shift to take off, and whether it is to make room at a limit.
+
+    It is the median, as far as a tight limit allows. At a wide one only stray trials would press.
+    """
+    ranked, reach = np.sort(shifts), trials.reach
     middle = int((ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) / 2)
-    return min(max(middle, low + 1), high - 1)
+    if 3 * reach > trials.length:
+        return middle, False
+    low, high = int(ranked[-1]) - reach, int(ranked[0]) + reach
+    if low == 0 or high == 0:  # a trial on one limit may lie beyond it
+        return (high + 1) // 2 + low // 2, low != high
+    return min(max(middle, low + 1), high - 1), False
 
 
 @dataclass(eq=False)
@@ -85,7 +105,9 @@ class Opening:
         self._restart(self.shifts)
 
     def _restart(self, shifts: Array) -> None:
-        warps = Warps.shifts(shifts, self.trials.length)
+        """Sum the halves at these shifts, which are kept as ``draws``."""
+        self.draws = shifts.clip(-self.trials.reach, self.trials.reach)
+        warps = Warps.shifts(self.draws, self.trials.length)
         self.sums = [half.sums(warps.take(part)) for half, part in zip(self.halves, self.parts)]
         self._measure()
 
@@ -95,7 +117,8 @@ class Opening:
 
     def _template(self, sums: Sums) -> Array:
         # Too little smoothing would only mislead the opening, whatever the descent is to use.
-        return self.trials.solve(sums, max(self.own_stiffness, self.given_stiffness or 0.0))
+        stiffness = max(self.own_stiffness, self.given_stiffness or 0.0)
+        return hold_ends(self.trials.solve(sums, stiffness), sums.diagonal, 0.1)
 
     @property
     def penalties(self) -> Penalties:
@@ -124,7 +147,7 @@ class Opening:
 
     def _settle(self) -> None:
         """Move each trial to the median of its shift's posterior, until few move."""
-        length, shifts, draws = self.trials.length, self.shifts, self.shifts.copy()
+        shifts, draws = self.shifts, self.draws
         evidence, levels = np.zeros((2, len(self.scales))), _levels(len(shifts))
         self.gains = [np.empty(0)] * 2
         for number in range(_ROUNDS):
@@ -134,17 +157,20 @@ class Opening:
                 self.gains[side] = gains
                 evidence[side] = evidence_of(gains, self.priors, self.caution)
                 self._choose_prior(evidence[0] + evidence[1])
-                medians, draws[part] = posterior_quantiles(
+                medians, drawn = posterior_quantiles(
                     gains, self.scale, self.noise, levels[number, part]
                 )
                 moved, shifts[part] = moved / 3 + np.abs(medians - shifts[part]).sum(), medians
-                self.sums[side] = self.halves[side].sums(Warps.shifts(draws[part], length))
-            if offset := _offset(shifts, self.trials.reach):
-                shifts -= offset
+                self.sums[side] = self.halves[side].reshifted(self.sums[side], draws[part], drawn)
+                draws[part] = drawn
+            offset, cramped = _centred(shifts, self.trials)
+            if offset:
+                shifts[:] = (shifts - offset).clip(-self.trials.reach, self.trials.reach)
                 self._restart(draws - offset)
+                draws = self.draws
             else:
                 self._measure()
-            if moved <= _STILL * np.abs(shifts).sum():
+            if moved <= _STILL * np.abs(shifts).sum() and not cramped:
                 break
 
     def _try_one_trial(self) -> None:
@@ -153,7 +179,7 @@ class Opening:
         typical = trials.spectra[len(trials) // 4]
         overlaps = summed_correlations(trials.spectra, trials.mask_spectra, typical, trials.size)
         shifts = peaks(overlaps, -reach, reach)[0].astype(np.float64)
-        rival.shifts = shifts - _offset(shifts, reach)
+        rival.shifts = (shifts - _centred(shifts, trials)[0]).clip(-reach, reach)
         rival._restart(rival.shifts)
         gains, caution = rival._gains(1)
         noise = min(caution, self.caution)
@@ -194,12 +220,11 @@ class Opening:
         found = [warps.take(part).with_knots(size) for part in self.parts]
         self.scale = max(self.scale, length / 20)  # trials may stretch without any shift
         for number in range(rounds):
-            price, small, area = self.penalties.price, 0.1 * self.noise, 0.0
+            price, small, area = self.penalties.price, 0.5 * self.noise, 0.0
+            before = self.residual
             for side, half in enumerate(self.halves):
-                template, starts = self._template(self.sums[1 - side]), [found[side]]
-                if number % 2:
-                    starts.append(from_grid(half, template, price, size))
-                found[side] = best_of(half, template, starts, price, 3, small)
+                template = self._template(self.sums[1 - side])
+                found[side] = searched(half, template, found[side], price, 3, small, number % 2 > 0)
                 noise = rng.normal(0, np.sqrt(self.noise), (len(half), 2 * size))
                 drawn = scattered(half, template, found[side], price, noise)
                 self.sums[side], area = half.sums(drawn), area + drawn.area
@@ -207,6 +232,8 @@ class Opening:
             # A density exp(-area / b) over p delays has the mean area p b.
             mean = area / (len(self.trials) * (length - 1))
             self.scale = max(mean, length * _TIGHTEST) / size
+            if number and self.residual > (1 - _PLATEAU) * before:
+                break
         return Warps.joined(found)
 
 

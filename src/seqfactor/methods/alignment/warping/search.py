@@ -1,5 +1,7 @@
 """Each trial's best warp against a given template."""
 
+from itertools import product
+
 import numpy as np
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
@@ -9,15 +11,23 @@ from seqfactor.numerics.correlation import peaks
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.threads import in_parts
 from seqfactor.numerics.warp_search import best_paths, confine, refine, scatter
-from seqfactor.numerics.warp_shifts import differences, integrate, summed_correlations
-from seqfactor.numerics.warps import resample
+from seqfactor.numerics.warp_shifts import (
+    add_unshifted,
+    differences,
+    integrate,
+    summed_correlations,
+)
+from seqfactor.numerics.warps import carry, resample
 
 _NODES = 8  # spans of time between the places where the grid may put a knot
+_POOR = 1.3  # times the cost of a well fitted trial
 _CHUNK = 256  # trials whose costs on the grid are held at once
 
 
-def shift_gains(trials: Trials, template: Array) -> Array:
-    """Minus each trial's loss, up to a constant, at each shift from the earliest to the latest."""
+def shift_gains(trials: Trials, template: Array, relative: bool = False) -> Array:
+    """By how much the template lowers each trial's loss, at each shift from the earliest to the
+    latest. With ``relative``, by how much more than without a shift.
+    """
     spectra, masks, level = trials.spectra, trials.mask_spectra, trials.level(template)
     other = fft.rfft(differences(template, level, trials.size, masks.shape[1]))
 
@@ -25,18 +35,19 @@ def shift_gains(trials: Trials, template: Array) -> Array:
         part = slice(start, stop)
         own = masks[part] if trials.gappy else masks
         changes = summed_correlations(spectra[part], own, other, trials.size)
-        return integrate(
-            changes, trials.values[part], trials.mask(part), template, level, trials.reach
-        )
+        gains = integrate(changes, trials.reach)
+        if not relative:
+            add_unshifted(gains, trials.values[part], trials.mask(part), template, level)
+        return gains
 
-    return np.concatenate(in_parts(work, len(trials), trials.least(1)))
+    return np.concatenate(in_parts(work, len(trials), trials.least(2)))
 
 
 def best_shifts(trials: Trials, template: Array, price: float) -> Warps:
     reach = trials.reach
     lags = np.arange(2 * reach + 1)
     lags[reach + 1 :] -= len(lags)
-    gains = shift_gains(trials, template)[:, lags + reach]
+    gains = shift_gains(trials, template, relative=True)[:, lags + reach]
     gains -= price * (trials.length - 1) * np.abs(lags)
     return Warps.shifts(peaks(gains, -reach, reach)[0], trials.length)
 
@@ -69,8 +80,9 @@ def improved(
     tables, warps = _tables(trials, template), Warps(warps.knots.copy(), warps.delays.copy())
 
     def work(start: int, stop: int) -> Array:
-        part, limits = slice(start, stop), (price, float(trials.reach), rounds, small)
-        return refine(trials.values[part], trials.mask(part), *warps.take(part), tables, *limits)
+        part, reach = slice(start, stop), float(trials.reach)
+        values, seen = trials.values[part], trials.mask(part)
+        return refine(values, seen, *warps.take(part), tables, price, reach, rounds, small)
 
     return warps, np.concatenate(in_parts(work, len(trials), trials.least(1 + rounds)))
 
@@ -114,23 +126,60 @@ def from_grid(trials: Trials, template: Array, price: float, size: int) -> Warps
     return warps
 
 
-def best_of(
-    trials: Trials, template: Array, starts: list[Warps], price: float, rounds: int, small: float
+def _relocated(warps: Warps, moved: int, share: float) -> Warps:
+    """The warps without one interior knot, and with a new one at this share of their length."""
+    knots, delays = (np.delete(part, moved, axis=1) for part in warps)
+    places = np.full(len(knots), share * knots[0, -1])
+    knots, delays = (
+        np.column_stack(pair)
+        for pair in ((knots, places), (delays, carry(knots, delays, np.arange(len(knots)), places)))
+    )
+    ranked = np.argsort(knots, axis=1)
+    return Warps(np.take_along_axis(knots, ranked, 1), np.take_along_axis(delays, ranked, 1))
+
+
+def searched(
+    trials: Trials,
+    template: Array,
+    warps: Warps,
+    price: float,
+    rounds: int,
+    small: float,
+    widely: bool,
 ) -> Warps:
-    """For each trial, the best that a local search makes of these starts. Ties go to the first."""
-    best, lowest = improved(trials, template, starts[0], price, rounds, small)
-    for start in starts[1:]:
-        warps, costs = improved(trials, template, start, price, rounds, small)
-        wins = costs < lowest - small
-        best.knots[wins], best.delays[wins] = warps.take(wins)
-        lowest[wins] = costs[wins]
+    """The warps after a local search; and with ``widely``, after others from distant starts."""
+    best, lowest = improved(trials, template, warps, price, rounds, small)
+    if not widely:
+        return best
+
+    def attempt(chosen: Array, starts: Warps, rounds: int) -> None:
+        if len(chosen):
+            confine(*starts, float(trials.reach))
+            part = trials if len(chosen) == len(trials) else trials.take(chosen, spectra=False)
+            found, costs = improved(part, template, starts, price, rounds, small)
+            wins = costs < lowest[chosen] - small
+            best.knots[chosen[wins]], best.delays[chosen[wins]] = found.take(wins)
+            lowest[chosen[wins]] = costs[wins]
+
+    size = warps.knots.shape[1]
+    starts, chosen = from_grid(trials, template, price, size), np.arange(len(trials))
+    if size == 2:  # a straight line that near would only run into the same minimum
+        apart = np.abs(starts.delays - best.delays).max(axis=1)
+        chosen = chosen[apart > width_of(template)]
+    attempt(chosen, starts.take(chosen), rounds + 2)
+    if size > 2:
+        # A knot on a straight stretch feels no pull. Move those of the trials that fit worst.
+        misfits = lowest + trials.constants
+        chosen = np.flatnonzero(misfits > _POOR * np.quantile(misfits, 0.25))
+        for moved, share in product(range(1, min(size - 1, 4)), (0.1, 0.3, 0.5, 0.7, 0.9)):
+            if len(chosen):
+                attempt(chosen, _relocated(best.take(chosen), moved, share), rounds + 4)
     return best
 
 
 def new_warps(trials: Trials, template: Array, price: float, size: int, small: float) -> Warps:
     """Warps of ``size`` knots from nothing; 0 stands for whole shifts."""
     warps = best_shifts(trials, template, price)
-    for count in sorted({2, size}) if size and trials.reach else ():
-        starts = [warps.with_knots(count), from_grid(trials, template, price, count)]
-        warps = best_of(trials, template, starts, price, 30, small)
+    for count in sorted({2, min(3, size), size}) if size and trials.reach else ():
+        warps = searched(trials, template, warps.with_knots(count), price, 30, small, True)
     return warps.with_knots(size)

@@ -38,8 +38,8 @@ def spike_times(given: Any) -> Array:
 
 
 def checked_span(span: Any) -> tuple[float, float]:
-    ends = np.asarray(span).tolist() if np.iterable(span) and len(span) == 2 else [None]
-    if not all(map(is_number, ends)) or ends[0] >= ends[1]:
+    ends: list[Any] = [np.asarray(end)[()] for end in span] if np.iterable(span) else []
+    if len(ends) != 2 or not all(map(is_number, ends)) or ends[0] >= ends[1]:
         raise InputError(f"span={span!r} is not valid: give a trial's start and its later end.")
     return float(ends[0]), float(ends[1])
 

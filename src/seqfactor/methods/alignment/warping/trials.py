@@ -16,6 +16,7 @@ from seqfactor.numerics.warps import (
     quadratic_forms,
     rate_bands,
     resample,
+    reshift,
     solve_smooth,
     total_area,
 )
@@ -140,11 +141,11 @@ class Trials:
     def mask(self, trials: Array | slice) -> Array:
         return self.seen[trials] if self.gappy else self.seen
 
-    def take(self, trials: Array | slice) -> "Trials":
+    def take(self, trials: Array | slice, spectra: bool = True) -> "Trials":
         part = Trials(self.values[trials], self.mask(trials), self.reach, self.counts, self.origin)
-        if "spectra" in vars(self):
+        if spectra and "spectra" in vars(self):
             part.spectra = self.spectra[trials]
-        if "mask_spectra" in vars(self) and self.gappy:
+        if spectra and "mask_spectra" in vars(self) and self.gappy:
             part.mask_spectra = self.mask_spectra[trials]
         return part
 
@@ -182,8 +183,15 @@ class Trials:
         """The part of the loss that does not depend on the model."""
         if not self.counts:
             return float(np.vdot(self.values, self.values))
-        positive = self.values[self.values > 0]
-        return 2 * float(positive @ (np.log(positive) - 1))
+        return float(self.constants.sum())
+
+    @cached_property
+    def constants(self) -> Array:
+        """What each trial's cost in the search lacks of its loss."""
+        if not self.counts:
+            return np.zeros(len(self))
+        logs = np.log(self.values, out=np.ones_like(self.values), where=self.values > 0)
+        return 2 * np.einsum("ktn,ktn->k", self.values, logs - 1)
 
     @cached_property
     def flat(self) -> Array:
@@ -216,16 +224,24 @@ class Trials:
             first = first.plus(other)
         return first
 
+    def reshifted(self, sums: Sums, old: Array, new: Array) -> Sums:
+        """The sums for other whole shifts, at a cost that follows the number that differ."""
+        if 2 * np.count_nonzero(old != new) > len(self):
+            return self.sums(Warps.shifts(new, self.length))
+        sums = Sums(sums.totals.copy(), sums.diagonal.copy(), sums.beside)
+        reshift(self.values, self.seen, old, new, sums.totals, sums.diagonal)
+        return sums
+
     def solve(self, sums: Sums, stiffness: float, ridge: float = 0.0) -> Array:
         """The least-squares template."""
         right = sums.totals + ridge * self.origin if ridge else sums.totals
         return solve_smooth(right, *sums[1:], stiffness, ridge + _ANCHOR * len(self))
 
     def template(
-        self, warps: Warps, penalties: Penalties, start: Array | None = None
+        self, warps: Warps, penalties: Penalties, sums: Sums, start: Array | None = None
     ) -> tuple[Array, float, float]:
-        """The best template for these warps, its loss, and the whole objective."""
-        sums, (stiffness, price, ridge) = self.sums(warps), penalties
+        """The best template for these warps and their sums, its loss, and the whole objective."""
+        stiffness, price, ridge = penalties
         if self.counts:
             template, form = self.log_rates(sums, warps, penalties, start)
         else:
