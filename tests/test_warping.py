@@ -233,6 +233,15 @@ def test_noise_is_left_where_it_is(warp, kind, rng):
 
 
 @pytest.mark.parametrize("warp", WARPS)
+@pytest.mark.parametrize("response", [0, 1])
+def test_ongoing_activity_that_all_units_share_is_not_taken_for_timing(warp, response, rng):
+    evoked = response * planted("shift", rng, (60, 100, 3), spread=0)[2]
+    ongoing = gaussian_filter1d(rng.normal(size=evoked.shape), 3, axis=1)
+    X = (evoked + 0.7 * ongoing / ongoing.std()) @ rng.normal(size=(3, 30))
+    assert sf.TimeWarping(warp).fit(X + 0.3 * rng.normal(size=X.shape)).shifts_.std() < 0.5
+
+
+@pytest.mark.parametrize("warp", WARPS)
 def test_aligned_trials_stay_aligned_and_a_late_newcomer_is_found(warp, rng):
     X = planted("shift", rng, spread=0, noise=1)[0]
     model = sf.TimeWarping(warp).fit(X[1:])
@@ -277,6 +286,13 @@ def test_many_knots_reach_the_noise_on_old_and_new_trials(n_knots, rng):
 def test_shifts_that_the_trial_mean_hides(shape, shifts, rng):
     X = shape(STEPS - shifts[:, None])
     assert np.ptp(sf.TimeWarping().fit(X + 0.05 * rng.normal(size=X.shape)).shifts_ - shifts) == 0
+
+
+def test_stretches_are_found_where_nothing_shifts(rng):
+    stretches = np.exp(rng.uniform(-0.25, 0.25, (40, 1)))
+    times = (STEPS - 60) / stretches + 60
+    X = pulse(times - 30, 3) + pulse(times + 30, 3) + 0.03 * rng.normal(size=times.shape)
+    assert np.std(np.log(sf.TimeWarping("linear").fit(X).stretches_ / stretches[:, 0])) < 0.005
 
 
 def test_a_tight_limit_holds_the_shifts_or_is_reported(rng):

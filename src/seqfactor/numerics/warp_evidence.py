@@ -34,15 +34,16 @@ def half_means(
 
 
 @njit(cache=True, nogil=True, fastmath=FAST, error_model="numpy")
-def wiener(cosines: Array, exposure: float, residual: float) -> tuple[float, float]:
-    """From the cosine transform of `half_means`: the best stiffness, and the noise's variance.
+def wiener(cosines: Array, exposure: float, residual: float) -> tuple[float, float, float]:
+    """From the cosine transform of `half_means`: the best stiffness, and the noise's variance if
+    the units are independent, and if they are not.
 
-    The stiffness has the least estimated error of the smoothed mean. The noise may be coloured
-    and differ between units, so it is averaged where the template's slope has its power. Halves
-    that were aligned to each other differ too little, so it is never taken below ``residual``.
+    The stiffness has the least estimated error of the smoothed mean. The noise may be coloured,
+    so it is averaged where the template's slope has its power. Halves that were aligned to each
+    other differ too little, so it is never taken below ``residual``.
     """
     length, width = cosines.shape[1:]
-    power, noise, joint, bends = np.zeros((4, length))
+    power, noise, joint, aligned, bends = np.zeros((5, length))
     for f in range(1, length):
         bends[f] = (2 * np.sin(np.pi * f / (2 * length))) ** 4
         for n in range(width):
@@ -50,6 +51,7 @@ def wiener(cosines: Array, exposure: float, residual: float) -> tuple[float, flo
             power[f] += mean
             noise[f] += spread
             joint[f] += mean * spread
+            aligned[f] += cosines[0, f, n] * cosines[1, f, n]
         noise[f] = max(noise[f], width * residual)
     best, lowest, smoothness = 0.0, np.inf, min(1e11, float(length) ** 4)
     while smoothness > 1e-4:
@@ -60,11 +62,12 @@ def wiener(cosines: Array, exposure: float, residual: float) -> tuple[float, flo
         if risk < lowest:
             best, lowest = smoothness, risk
         smoothness /= 2
-    weighted, weights = 0.0, 1e-300
+    weighted, together, weights = 0.0, 0.0, 1e-300
     for f in range(1, length):
         slope = np.sqrt(bends[f]) / (1 + best * bends[f]) ** 2
         weighted, weights = weighted + slope * joint[f], weights + slope * power[f]
-    return best * exposure, max(weighted / weights, residual)
+        together += slope * aligned[f] ** 2
+    return best * exposure, max(weighted / weights, residual), together / weights
 
 
 @njit(cache=True, nogil=True, fastmath=FAST)
@@ -96,12 +99,19 @@ def evidence_of(gains: Array, priors: Array, noise: float) -> Array:
 
 @njit(cache=True, nogil=True, fastmath=FAST)
 def scatter_along(gains: Array, shifts: Array, template: Array) -> float:
-    """The variance of the trials at these shifts, along the direction of the template."""
+    """The variance of the trials at these shifts, along the direction of the template.
+
+    Stray trials are drawn in, or one that is far off would hide its own shift.
+    """
     own, size = np.empty(len(gains)), 1e-300
     for k in range(len(gains)):
         own[k] = gains[k, int(shifts[k]) + gains.shape[1] // 2]
     for value in template.ravel():
         size += value * value
+    for _ in range(8 * (len(own) >= 10)):
+        middle, limit = own.mean(), 2.5 * own.std()
+        for k in range(len(own)):
+            own[k] = min(max(own[k], middle - limit), middle + limit)
     return own.var() * len(own) / (4 * size * max(len(own) - 1, 1))
 
 

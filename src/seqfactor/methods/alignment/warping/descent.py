@@ -94,7 +94,7 @@ def fit_warps(
         if not (size or trials.counts):
             last = opening.sums[0].plus(opening.sums[1]), opening.draws
         if size:
-            warps = opening.find_knots(warps, 2, 6 if size == 2 else 2)
+            warps = opening.find_knots(warps, 2, 6)
         if size > 2:
             warps = opening.find_knots(warps, size, 6)
         chosen, price, _ = opening.penalties

@@ -41,8 +41,10 @@ from seqfactor.numerics.warps import hold_ends, quadratic_forms
 _ROUNDS = 15
 _STILL = 0.05  # the shifts have settled once a round moves them by this share of their size
 _CLEAR = 4.0  # log evidence that chance seldom gives
+_OVERFIT = 3.0  # log evidence for each trial that aligned noise does not reach
 _DECISIVE = 15.0  # a lead in log likelihood that leaves no doubt
 _REVIEWED = 24  # the most trials to review
+_SHARPER = 3.0  # a review smooths less: the stiffness was chosen while these trials were astray
 _PLATEAU = 0.003  # knots have settled once a round takes this share off the residual
 _PRECISION = 1e-7  # of the gains, as a share of a trial's sum of squares
 _TIGHTEST = 1 / 200  # of the length: the least scale of the prior, so that a clear shift can win
@@ -62,8 +64,8 @@ def _levels(count: int) -> Array:
     return np.random.default_rng(0).random((_ROUNDS, count))
 
 
-def _compare(trials: Trials, first: Sums, second: Sums) -> tuple[float, float, float]:
-    """The best stiffness, and the variances of the noise that bears on timing and of all of it."""
+def _compare(trials: Trials, first: Sums, second: Sums) -> tuple[float, float, float, float]:
+    """What `wiener` finds, and the variance of the residual."""
     both = first.plus(second)
     rough = trials.solve(both, 1e-4 * len(trials))
     loss = trials.constant + quadratic_forms(rough, *both[1:])[0] - 2 * np.vdot(both.totals, rough)
@@ -112,12 +114,23 @@ class Opening:
         self._measure()
 
     def _measure(self) -> None:
-        self.own_stiffness, noise, self.residual = _compare(self.trials, *self.sums)
-        self.noise = max(noise, _PRECISION * self.trials.total / len(self.trials))
+        self.own_stiffness, apart, self.common, self.residual = _compare(self.trials, *self.sums)
+        self.apart = max(apart, _PRECISION * self.trials.total / len(self.trials))
 
-    def _template(self, sums: Sums) -> Array:
+    @property
+    def noise(self) -> float:
+        """The variance of the noise that bears on timing.
+
+        Noise that the units have in common counts many times. Both ``common`` and ``caution``
+        measure it, and both take misalignment for it. So a small excess is ignored, and once timing
+        is known to vary the lower is used.
+        """
+        common = min(self.common, self.caution) if self.spread else self.caution
+        return max(self.apart, common - 2 * self.apart)
+
+    def _template(self, sums: Sums, sharper: float = 1.0) -> Array:
         # Too little smoothing would only mislead the opening, whatever the descent is to use.
-        stiffness = max(self.own_stiffness, self.given_stiffness or 0.0)
+        stiffness = max(self.own_stiffness / sharper, self.given_stiffness or 0.0)
         return hold_ends(self.trials.solve(sums, stiffness), sums.diagonal, 0.1)
 
     @property
@@ -136,7 +149,7 @@ class Opening:
         self.template = self._template(self.sums[1 - side])
         gains = shift_gains(self.halves[side], self.template)
         scatter = scatter_along(gains, self.shifts[self.parts[side]], self.template)
-        return gains, max(scatter, self.noise)
+        return gains, max(scatter, self.apart)
 
     def _choose_prior(self, evidence: Array) -> None:
         """The tightest prior that will do. It stays the tightest of all without clear evidence."""
@@ -145,7 +158,7 @@ class Opening:
         self.spread = self.shared and bool(best > evidence[0] + _CLEAR)
         self.scale = float(self.scales[(evidence >= best - 1).argmax() if self.spread else 0])
 
-    def _settle(self) -> None:
+    def _settle(self, boldly: bool = False) -> None:
         """Move each trial to the median of its shift's posterior, until few move."""
         shifts, draws = self.shifts, self.draws
         evidence, levels = np.zeros((2, len(self.scales))), _levels(len(shifts))
@@ -153,8 +166,8 @@ class Opening:
         for number in range(_ROUNDS):
             moved = 0.0
             for side, part in enumerate(self.parts):
-                gains, self.caution = self._gains(side)
-                self.gains[side] = gains
+                gains, caution = self._gains(side)
+                self.gains[side], self.caution = gains, self.apart if boldly else caution
                 evidence[side] = evidence_of(gains, self.priors, self.caution)
                 self._choose_prior(evidence[0] + evidence[1])
                 medians, drawn = posterior_quantiles(
@@ -173,6 +186,19 @@ class Opening:
             if moved <= _STILL * np.abs(shifts).sum() and not cramped:
                 break
 
+    def _try_boldly(self) -> None:
+        """Go on as if the units were independent. Keep the result if even caution favours it."""
+        rival = copy(self)
+        rival.shifts, rival.draws = self.shifts.copy(), self.draws.copy()
+        rival.sums = self.sums.copy()
+        rival._settle(boldly=True)
+        own, found = (
+            sum(evidence_of(gains, self.priors, self.caution) for gains in fit.gains)
+            for fit in (self, rival)
+        )
+        if found.max() > own.max() + _CLEAR + _OVERFIT * len(self.trials):
+            vars(self).update(vars(rival))
+
     def _try_one_trial(self) -> None:
         """Start again from a single trial, in case the mean of them all had lost the signal."""
         trials, rival, reach = self.trials, copy(self), self.trials.reach
@@ -182,7 +208,7 @@ class Opening:
         rival.shifts = (shifts - _centred(shifts, trials)[0]).clip(-reach, reach)
         rival._restart(rival.shifts)
         gains, caution = rival._gains(1)
-        noise = min(caution, self.caution)
+        noise = min(3 * caution, self.caution)  # the best of many shifts scatters too little
         own, found = (evidence_of(g, self.priors, noise).max() for g in (self.gains[1], gains))
         if found > max(own, 0) + _CLEAR:
             rival._settle()
@@ -201,12 +227,14 @@ class Opening:
         for k in doubtful:
             one = trials.take(own := slice(k, k + 1))
             others = sums.minus(one.sums(Warps.shifts(self.shifts[own], length)))
-            warp = best_shifts(one, self._template(others), price)
+            warp = best_shifts(one, self._template(others, _SHARPER), price)
             sums, self.shifts[k] = others.plus(one.sums(warp)), warp.delays[0, 0]
 
     def find_shifts(self) -> Warps:
         self._settle()
-        if not self.spread or self.noise > 2 * self.residual:  # what is left is not white
+        if self.shared and not self.spread and self.caution > 1.5 * self.apart:
+            self._try_boldly()
+        if not self.spread or self.apart > 2 * self.residual:  # what is left is not white
             self._try_one_trial()
         if self.spread:
             self._review()
@@ -229,6 +257,7 @@ class Opening:
                 drawn = scattered(half, template, found[side], price, noise)
                 self.sums[side], area = half.sums(drawn), area + drawn.area
             self._measure()
+            self.caution = min(self.caution, 4 * max(self.common, self.apart))
             # A density exp(-area / b) over p delays has the mean area p b.
             mean = area / (len(self.trials) * (length - 1))
             self.scale = max(mean, length * _TIGHTEST) / size

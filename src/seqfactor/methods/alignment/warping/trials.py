@@ -200,6 +200,11 @@ class Trials:
         return np.tile(level, (self.length, 1))
 
     @cached_property
+    def bounds(self) -> tuple[Array, float]:
+        """Log rates beyond which only a row that hardly any cell reads would go."""
+        return self.flat - 25, float(np.log(self.values.max() + 1)) + 3
+
+    @cached_property
     def total(self) -> float:
         """The loss of the flat template."""
         if not self.counts:
@@ -296,7 +301,7 @@ class Trials:
             if np.einsum("tn,tn,n->", step, slope, lengths) < 1e-10 * self.total:
                 break
             rise = step.max(axis=0).clip(3)  # an exponential outruns its parabola
-            moved = (template + step * (3 * lengths / rise)).clip(self.flat - 25, None)
+            moved = (template + step * (3 * lengths / rise)).clip(*self.bounds)
             found = assess(moved)
             better = found[2] <= costs
             lengths = np.where(better, np.minimum(2 * lengths, 1), lengths / 4)
