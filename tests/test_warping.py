@@ -344,7 +344,8 @@ def test_aligning_reads_each_trial_through_its_inverse_warp(warp, rng):
     assert_allclose(model.align(X[..., 2]), aligned[..., 2])
     repeated = model.set_params(edge="repeat").transform(X + 1e-6)
     assert np.var(repeated, axis=0).mean() < 0.4 * np.var(X, axis=0).mean()
-    assert_allclose(model.shifts_, np.mean(steps - places_of(model), axis=1), atol=0.1)
+    areas = [np.trapezoid(own - other, own) for own, other in model.knots_.transpose(0, 2, 1)]
+    assert_allclose(model.shifts_, np.array(areas) / 79, atol=1e-9)
     assert_allclose(model.stretches_, 79 / np.ptp(model.knots_[..., 1], axis=1))
 
 

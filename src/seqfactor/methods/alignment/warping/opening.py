@@ -193,10 +193,10 @@ class Opening:
         rival.sums = self.sums.copy()
         rival._settle(boldly=True)
         own, found = (
-            sum(evidence_of(gains, self.priors, self.caution) for gains in fit.gains)
+            evidence_of(np.concatenate(fit.gains), self.priors, self.caution).max()
             for fit in (self, rival)
         )
-        if found.max() > own.max() + _CLEAR + _OVERFIT * len(self.trials):
+        if found > own + _CLEAR + _OVERFIT * len(self.trials):
             vars(self).update(vars(rival))
 
     def _try_one_trial(self) -> None:
