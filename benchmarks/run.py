@@ -33,6 +33,7 @@ import public
 import ranks
 import rhythms
 import speed
+import warps
 from threadpoolctl import threadpool_info
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -60,7 +61,9 @@ SECTIONS |= {"dtw": distances.against_dtaidistance, "modules": distances.others}
 SECTIONS["kshape"] = partial(distances.against_tslearn, public.FOLDER)
 SECTIONS |= {"torchnmf": convolutions.against_torchnmf, "deconvolution": convolutions.recovery}
 SECTIONS |= {"recordings": convolutions.growth}
+SECTIONS |= {"affinewarp": warps.against_affinewarp, "warps": warps.growth}
 if public.FOLDER.is_dir():
+    SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
     SECTIONS["outlooks"] = partial(outlooks.public, public.FOLDER)
     SECTIONS["densities"] = partial(densities.report, public.FOLDER)

@@ -108,6 +108,9 @@ CASES = {
     "MultiViewClustering": Case(sf.MultiViewClustering(3), TENSOR, kind="views"),
     "WormTensor": Case(sf.WormTensor(3), (5, 40, 12), kind="noisy"),
     "CCAAlignment": Case(sf.CCAAlignment(2), (30, 12), kind="batches"),
+    "TimeWarping": Case(sf.TimeWarping(), (12, 40), kind="trials"),
+    "piecewise TimeWarping": Case(sf.TimeWarping("piecewise"), (12, 40, 3), kind="trials"),
+    "Poisson TimeWarping": Case(sf.TimeWarping("linear", loss="poisson"), (12, 40), kind="trials"),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
@@ -162,6 +165,9 @@ def case(name, gaps=0.0):
             X += rng.random(X.shape)
         case "batches":
             y = np.arange(len(X)) % 2
+        case "trials":
+            times = np.arange(X.shape[1]) - rng.uniform(15, 25, (len(X), 1))
+            X = (X.T / X.max() + 9 * np.exp(-(times.T**2) / 20)).T
         case "response":
             y = 10 * X[:, 0].sum(axis=1)
         case "visits":

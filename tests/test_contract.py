@@ -59,6 +59,8 @@ def expected_failures(model):
         return found
     if isinstance(model, sf.KShape):
         return {"check_clustering": "its blobs are series of two points, which have no shape"}
+    if isinstance(model, sf.TimeWarping):
+        return dict.fromkeys(SPARSE, "they want one prediction for a row, and it gives a row")
     return {"check_complex_data": "it takes complex data"} if isinstance(model, sf.Tucker) else {}
 
 

@@ -6,6 +6,7 @@ from .diagnostics.bootstrap import factor_intervals as factor_intervals
 from .diagnostics.changes import change_points as change_points
 from .diagnostics.gradients.horseshoe import horseshoe as horseshoe
 from .methods.alignment.batches import CCAAlignment as CCAAlignment
+from .methods.alignment.convolutive.model import ConvolutiveNMF as ConvolutiveNMF
 from .methods.alignment.distances import dtw as dtw
 from .methods.alignment.distances import dtw_path as dtw_path
 from .methods.alignment.distances import pairwise_distances as pairwise_distances
@@ -16,8 +17,9 @@ from .methods.alignment.shifted.cp import ShiftedCP as ShiftedCP
 from .methods.alignment.shifted.ica import ShiftedICA as ShiftedICA
 from .methods.alignment.shifted.nmf import ShiftedNMF as ShiftedNMF
 from .methods.alignment.shifted.warped import TimeWarpedCP as TimeWarpedCP
+from .methods.alignment.warping.model import TimeWarping as TimeWarping
+from .methods.alignment.warping.spikes import bin_spikes as bin_spikes
 from .methods.alignment.worm import WormTensor as WormTensor
-from .methods.alignment.convolutive.model import ConvolutiveNMF as ConvolutiveNMF
 from .methods.dynamics.arica import ARICA as ARICA
 from .methods.dynamics.dipls import DiPLS as DiPLS
 from .methods.dynamics.dmd import DMD as DMD

@@ -20,6 +20,7 @@ from seqfactor.report.outlook import Forecast
 from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_component, style
 from seqfactor.report.result import Order, Result
 from seqfactor.report.series import plot_centres, plot_parts
+from seqfactor.report.warping import plot_warping
 
 
 def _scene(model: Any) -> Scene:
@@ -86,6 +87,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_batches(model)
     if hasattr(model, "cluster_centers_") and hasattr(model, "align"):
         return plot_shapes(model, X)
+    if hasattr(model, "align_spikes"):
+        return plot_warping(model, n_components)
     if hasattr(model, "cluster_centers_"):
         return plot_centres(model)
     if isinstance(model, Horseshoe):
