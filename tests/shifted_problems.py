@@ -89,7 +89,7 @@ def spikes(rng, reach=18):
 
 
 def ensembles(rng, shape=(24, 16, 60), rank=2, reach=4, unit_reach=4, noise=0.2):
-    """Trials x units x bins with delays on both, cut from a longer record; and the units' delays."""
+    """Trials x units x bins, cut from a longer record, with delays on both; and the units'."""
     trials, units, length = shape
     waveforms = gaussian_filter1d(rng.exponential(size=(rank, length + 60)) ** 2, 2.5, mode="wrap")
     shifts = delays(rng, (rank, trials), reach, False)

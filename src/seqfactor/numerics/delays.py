@@ -51,7 +51,9 @@ class Circle:
         """A circle on which no delay up to ``reach`` brings one end of a record to the other."""
         if not reach:
             return cls(length, length, 0, fourier)
-        size = fft.next_fast_len(length + 2 * (ceil(reach) + (_GUARD if fourier else 1)), True)
+        size = fft.next_fast_len(length + 2 * (ceil(reach) + (_GUARD if fourier else 1)))
+        while fourier and size % 2 == 0:  # a Nyquist bin cannot be delayed by a fraction
+            size = fft.next_fast_len(size + 1)
         return cls(length, size, (size - length) // 2, fourier)
 
     @property
@@ -106,8 +108,10 @@ class Circle:
         """One whole waveform, delayed round the circle."""
         if shift == round(shift):
             return np.roll(waveform, round(shift))
-        whole = Circle(self.size, self.size, 0, self.fourier)
-        return whole.delayed(waveform[None], np.array([[shift]]))[0, 0]
+        if self.fourier:
+            return fft.irfft(fft.rfft(waveform) * np.exp(-1j * self.frequencies * shift), self.size)
+        steps = np.arange(self.size)
+        return np.interp(steps - shift, steps, waveform, period=self.size)
 
     def extended(self, record: Array, start: int | None = None) -> Array:
         """A record laid on the circle at ``start``, with a smooth way from its end to its start."""

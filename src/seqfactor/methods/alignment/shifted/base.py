@@ -1,15 +1,24 @@
 """What the shifted models share: their parameters, their axes, and the form of a fit."""
 
+import warnings
 from abc import abstractmethod
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
-from math import sqrt
+from math import prod, sqrt
 from re import IGNORECASE, fullmatch
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from seqfactor.core.driver import Driver, Run, record
-from seqfactor.core.errors import InputError, listing, require_memory, warn
+from seqfactor.core.errors import (
+    InputError,
+    SeqfactorWarning,
+    listing,
+    percent,
+    require_memory,
+    warn,
+)
 from seqfactor.core.labels import (
     Labels,
 )
@@ -28,7 +37,6 @@ from seqfactor.core.sequences import timeline
 from seqfactor.methods.alignment.shifted.course import Course, with_baseline
 from seqfactor.methods.alignment.shifted.descent import CUSHION, FLOOR, Parts, Signs, Sweep
 from seqfactor.methods.alignment.shifted.fitted import Fitted
-from seqfactor.methods.alignment.shifted.search import strong
 from seqfactor.methods.lowrank.alternating import restraint
 from seqfactor.numerics.components import congruence, degeneracy, fix_signs, normalise, peak_signs
 from seqfactor.numerics.delays import Circle
@@ -37,6 +45,22 @@ from seqfactor.numerics.products import row_squares
 
 Baseline = Annotated[bool | str, one_of(True, False, "auto")]
 _TRIALS = r"(trial|epoch|sweep|rep|repeat|replicate|repetition|run)s?([ _.]?(id|number))?"
+
+
+class _Attempt(NamedTuple):
+    """A fit with one choice of the shifted axis and of the largest shift."""
+
+    sweep: Sweep
+    run: Run
+    scale: float
+    axis: int
+    reach: float
+    pinned: float
+
+    def or_else(self, other: "_Attempt") -> "_Attempt":
+        """This one, unless the other has shifts and fits far better."""
+        now, then = self.run.history[-1], other.run.history[-1]
+        return other if other.sweep.limits.any() and now - then > 0.2 * min(now, 1 - now) else self
 
 
 @dataclass(eq=False, repr=False)
@@ -67,12 +91,17 @@ class ShiftedModel(Fitted):
     def _default_axis(self, candidates: list[int], time: int) -> int:
         return candidates[0]
 
+    def _named_trials(self, labels: Labels) -> int | None:
+        named = (
+            d for d, name in enumerate(labels.names) if fullmatch(_TRIALS, str(name), IGNORECASE)
+        )
+        return next((axis for axis in named if axis != self._time_axis(labels)), None)
+
     def _sample_axis(self, labels: Labels) -> int:
-        time = self._time_axis(labels)
+        time, named = self._time_axis(labels), self._named_trials(labels)
         others = [axis for axis in range(len(labels.shape)) if axis != time]
         if self.sample_axis is None:
-            named = [d for d in others if fullmatch(_TRIALS, str(labels.names[d]), IGNORECASE)]
-            return named[0] if named else self._default_axis(others, time)
+            return self._default_axis(others, time) if named is None else named
         if (axis := labels.axis(self.sample_axis, "sample_axis")) == time:
             raise InputError(
                 f"sample_axis={self.sample_axis!r} is the time axis, order={self.order!r}. Name "
@@ -86,7 +115,9 @@ class ShiftedModel(Fitted):
                 f"{type(self).__name__} takes a table, and the data have {count} axes. Use "
                 "ShiftedCP or TimeWarpedCP."
             )
-        return super()._fit_array(X, cell_weights, **extras)
+        shape = super()._fit_array(X, cell_weights, **extras).labels_.shape
+        self.n_features_in_ = prod(shape) // shape[self.sample_axis_]
+        return self
 
     def _reach(self, name: str, value: float, length: int) -> float:
         if value > length / 2:
@@ -105,31 +136,68 @@ class ShiftedModel(Fitted):
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         rank, rng, array = self.n_components, generator(self.random_state), data.to_array()
         self.timeline_, self.n_components_ = timeline(array, labels, self.order), rank
-        axes, length = self._axes(), self.timeline_.length
-        slices = data.shape[self.sample_axis_]
-        need = 64.0 * array.size + 8.0 * rank * (rank * 50 + length * (8 * slices + 40))
+        self.nonnegative_axes_, length = self._nonnegative_axes(labels), self.timeline_.length
+        first = self.sample_axis_
+        need = 64.0 * array.size + 8.0 * rank * (rank * 50 + length * (8 * data.shape[first] + 40))
         require_memory(need, f"n_components={rank}", "Ask for fewer, or fit a part of the data.")
-        reaches = self._reaches(length)
-        self.max_shift_, self.nonnegative_axes_ = reaches[0], self._nonnegative_axes(labels)
-        *others, loads, waveforms = (axis in self.nonnegative_axes_ for axis in axes)
+        reach, across = self._reaches(length)
+        best = self._attempt(data, first, (reach, across), rng)
+
+        # What the user left open is tried another way, if the fit suggests it.
+        guessed = self.sample_axis is None and self._named_trials(labels) is None
+        if guessed and reach and not across and not best.sweep.limits.any():
+            for axis in self._axes()[:-2]:
+                best = best.or_else(self._attempt(data, axis, (reach, across), rng, True))
+        while self.max_shift is None and best.pinned > 0.08 and 2 * best.reach <= 0.4 * length:
+            wider = self._attempt(data, best.axis, (2 * best.reach, across), rng, True)
+            if (best := best.or_else(wider)) is not wider:
+                break
+        if best.axis != first:
+            warn(
+                f"The slices along {labels.names[best.axis]!r} are shifted, and not those along "
+                f"{labels.names[first]!r}, so that is the sample axis. Give sample_axis= to choose."
+            )
+        if best.pinned > 0.2:
+            warn(
+                f"{percent(best.pinned)} of a component's shifts stopped at max_shift="
+                f"{best.reach:g}, so the data may hold larger ones. Raise max_shift."
+            )
+        self.sample_axis_, self.max_shift_, run = best.axis, best.reach, best.run
+        record(self, np.sqrt(np.maximum(np.array(run.history) - CUSHION, 0)), run.converged)
+        self._finish(best.sweep, Parts.of(run.state), best.scale * unit)
+
+    def _attempt(
+        self,
+        data: StoredData,
+        axis: int,
+        reaches: tuple[float, float],
+        rng: np.random.Generator,
+        quiet: bool = False,
+    ) -> _Attempt:
+        self.sample_axis_, self.max_shift_, rank = axis, reaches[0], self.n_components
+        *others, loads, waveforms = (d in self.nonnegative_axes_ for d in self._axes())
         values, mask, scale = self._stacked(data)
         sweep = Sweep(
             values,
             mask,
-            tuple(data.shape[axis] for axis in axes[:-2]),
-            Circle.around(length, sum(reaches) * (self.boundary == "pad"), self.fourier),
+            tuple(data.shape[d] for d in self._axes()[:-2]),
+            Circle.around(values.shape[2], sum(reaches) * (self.boundary == "pad"), self.fourier),
             Signs(waveforms, loads, tuple(others)),
             np.outer(reaches, np.ones(rank)),
             restraint(data, rank, self.shrinkage) * scale**2 * isinstance(data, MaskedData),
         )
-        driver = Driver(self.max_iter, self.tol, FLOOR, explore=False)
-        course = Course(
-            rank, self.n_init, self.shrinkage, self.baseline == "auto", self.prune, driver, rng
+        driver, auto = (
+            Driver(self.max_iter, self.tol, FLOOR, explore=False),
+            self.baseline == "auto",
         )
-        forced = self.baseline != "auto" and self.baseline
-        sweep, run = self._solve(course, with_baseline(sweep) if forced else sweep)
-        record(self, np.sqrt(np.maximum(np.array(run.history) - CUSHION, 0)), run.converged)
-        self._finish(sweep, Parts.of(run.state), scale * unit)
+        course = Course(rank, self.n_init, self.shrinkage, auto, self.prune, driver, rng)
+        sweep = with_baseline(sweep) if self.baseline and not auto else sweep
+        with (
+            warnings.catch_warnings(action="ignore", category=SeqfactorWarning)
+            if quiet
+            else nullcontext()
+        ):
+            return _Attempt(*self._solve(course, sweep), scale, axis, reaches[0], course.pinned)
 
     def _solve(self, course: Course, sweep: Sweep) -> tuple[Sweep, Run]:
         return course.run(sweep)
@@ -200,11 +268,4 @@ class ShiftedModel(Fitted):
             warn(
                 f"The fit is degenerate: two components nearly cancel (cosine "
                 f"{self.degeneracy_:.2f}), so neither can be read alone. Lower n_components."
-            )
-        heeded = strong(parts.loads[:rank]) & self.shifted_[:, None]
-        pinned = np.sum(heeded & (np.abs(self.shifts_.T) > 0.999 * self.max_shift_), axis=1)
-        if (many := pinned > np.maximum(0.2 * heeded.sum(axis=1), 1)).any():
-            warn(
-                f"{pinned[many][0]} shifts of component {many.argmax() + 1} have stopped at "
-                f"max_shift={self.max_shift_:g}, and may be larger. Raise max_shift."
             )

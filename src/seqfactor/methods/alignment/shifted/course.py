@@ -9,7 +9,13 @@ import numpy as np
 from seqfactor.core.driver import Driver, Run
 from seqfactor.core.errors import SeqfactorWarning, warn
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
-from seqfactor.methods.alignment.shifted.evidence import centred, has_room, needs_baseline, pruned
+from seqfactor.methods.alignment.shifted.evidence import (
+    centred,
+    has_room,
+    needs_baseline,
+    pinned,
+    pruned,
+)
 from seqfactor.methods.alignment.shifted.search import (
     Found,
     Search,
@@ -37,6 +43,7 @@ class Course:
     prune: bool
     driver: Driver
     rng: np.random.Generator
+    pinned: float = 0.0  # the share of shifts that the last search left at their limit
 
     def run(self, sweep: Sweep, plain: Parts | None = None) -> tuple[Sweep, Run]:
         """The fit, and the sweep that holds still the components without shifts."""
@@ -47,27 +54,29 @@ class Course:
                 "check that order= names the time axis."
             )
             sweep, plain = sweep.within(0 * sweep.limits), None
+        sweep = sweep.sketched() if sweep.limits.any() else sweep
+        parts = plain or self.plain(sweep)
         if sweep.limits.any():
-            search = Search(sweep := sweep.sketched(), self.rng)
-            plain = plain or self.plain(sweep)
-            found = search.best(search.starts(plain, self.n_init))
-            simple, still = plain, sweep.within(0 * sweep.limits)
-            if self.optional and (raised := self._raised(sweep, found, plain)):
-                sweep, (found, plain) = with_baseline(sweep), raised
-            sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
-            # Data without shifts get the plain model, unless a baseline is most of what it lacks.
-            if (
-                not sweep.limits.any()
-                and still.objective(simple) < 2 * sweep.objective(parts)
-                and sweep.flat > still.flat
-            ):
-                sweep, parts = still, simple
-            sweep, parts = replace(sweep, basis=None), centred(sweep, parts, True)
-        else:
-            parts = plain or self.plain(sweep)
+            sweep, parts = self._shifted(sweep, parts)
+        sweep = replace(sweep, basis=None)
         run = self.driver.run(sweep, parts.state)
         run.state = centred(sweep, Parts.of(run.state), False).state
         return sweep, run
+
+    def _shifted(self, given: Sweep, simple: Parts) -> tuple[Sweep, Parts]:
+        """Search from the fit without shifts, and keep what the data bear out."""
+        sweep, plain, search = given, simple, Search(given, self.rng)
+        found = search.best(search.starts(plain, self.n_init))
+        if self.optional and (raised := self._raised(sweep, found, plain)):
+            sweep, (found, plain) = with_baseline(sweep), raised
+        self.pinned = pinned(sweep, found.parts)
+        sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
+        if sweep.limits.any() or sweep.flat == given.flat:
+            return sweep, centred(sweep, parts, True)
+        # Data without shifts get the plain model, unless a baseline is most of what it lacks.
+        if given.objective(simple) < 2 * sweep.objective(parts):
+            return given.within(0 * given.limits), simple
+        return sweep, parts
 
     def _raised(self, sweep: Sweep, found: Found, plain: Parts) -> tuple[Found, Parts] | None:
         """The fits with and without shifts on a baseline, if a short trial shows that it pays."""

@@ -25,7 +25,8 @@ class ShiftedCP(ShiftedModel):
         period of delay from imitating a change of sign.
     sample_axis : int or str, optional
         The axis whose slices are shifted, and which ``transform`` extends. The default is one
-        with a name like "trial" or "epoch"; else the last axis, or the first if time is last.
+        with a name like "trial" or "epoch"; else the last axis, or the first if time is last; or
+        another, with a warning, if only that one has shifts.
     max_shift, boundary, baseline, prune, n_init, max_iter, tol, shrinkage, order, random_state
         As for `ShiftedNMF`.
 

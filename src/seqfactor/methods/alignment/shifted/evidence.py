@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from seqfactor.methods.alignment.shifted.descent import CUSHION, Parts, Sweep
-from seqfactor.methods.alignment.shifted.search import Found, descend, jumped, moved
+from seqfactor.methods.alignment.shifted.search import Found, descend, jumped, moved, strong
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.svd import leading_rows
 
@@ -133,6 +133,16 @@ def needs_baseline(sweep: Sweep, without: Found, tried: Found) -> bool:
     model = np.subtract(sweep.values, rest, out=rest)
     varying = np.vdot(model, model) - np.sum(model.sum(axis=2) ** 2 / lengths)
     return bool(gain > max(3 * drift / sweep.total, 0.01 * min(error, varying / sweep.total)))
+
+
+def pinned(sweep: Sweep, parts: Parts) -> float:
+    """The largest share of a component's clear shifts, less one, that sit at their limit."""
+    shares = [0.0]
+    for axis, r in np.argwhere(sweep.limits):
+        loads, shifts = (part[r] for part in parts.side(axis))
+        stopped = np.abs(shifts[strong(loads)]) > 0.999 * sweep.limits[axis, r]
+        shares.append((stopped.sum() - 1) / max(len(stopped), 1))
+    return max(shares)
 
 
 def centred(sweep: Sweep, parts: Parts, refit: bool) -> Parts:

@@ -20,7 +20,8 @@ class ShiftedNMF(ShiftedModel):
     n_components : int, default=2
         Number of waveforms.
     max_shift : float, optional
-        The largest delay or advance, in steps. The default is a tenth of the record.
+        The largest delay or advance, in steps. The default is a tenth of the record, doubled
+        while shifts stop at it and a wider range fits far better.
     boundary : {"pad", "wrap"}, default="pad"
         With "pad" the waveforms go on beyond the record, so signal can enter and leave at its
         ends. "wrap" is for periodic records: what leaves at one end enters at the other.

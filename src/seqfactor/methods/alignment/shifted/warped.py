@@ -29,14 +29,16 @@ class TimeWarpedCP(ShiftedModel):
     n_components : int, default=2
         Number of components.
     max_shift : float, optional
-        The largest delay or advance of a trial, in steps. The default is a fifth of the record.
+        The largest delay or advance of a trial, in steps. The default starts at a fifth of the
+        record.
     max_unit_shift : float, default=0
         The same for a unit. Above 0 it needs three axes.
     nonnegative : bool or list, default=True
         The axes whose factors cannot be negative, as for `CP`.
     sample_axis : int or str, optional
         The trials, which ``transform`` extends. The default is an axis with a name like "trial"
-        or "epoch", or else the first that is not time.
+        or "epoch", or else the first that is not time; or another, with a warning, if only that
+        one has shifts.
     boundary, baseline, prune, n_init, max_iter, tol, shrinkage, order, random_state
         As for `ShiftedNMF`.
 
