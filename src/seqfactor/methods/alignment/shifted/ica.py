@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Driver, Iteration, Run, State
@@ -128,20 +129,36 @@ class ShiftedICA(ShiftedModel):
         if delays.any():
             middle = np.rint((delays.min(axis=0) + delays.max(axis=0)) / 2)
             parts.shifts[:rank] = (delays - middle).T.clip(-reach, reach)
-            parts.waveforms[:rank] = 0
+            parts.loads[:rank] = gains.T
+            parts.waveforms[:rank] = _least(sweep, parts, rank)
         else:
             sweep = sweep.within(0 * sweep.limits)
             parts.waveforms[:rank] = np.linalg.solve(
                 gains, plain.loads[:rank].T @ plain.waveforms[:rank]
             )
+            parts.loads[:rank] = gains.T
             _warn_of_gaussians(parts.waveforms[:rank, sweep.circle.window])
-        parts.loads[:rank] = gains.T
         run = _refitted(sweep, parts, course.driver, False)
         parts = centred(sweep, Parts.of(run.state), False)
         for r in np.flatnonzero(sweep.limits[0]):
             parts = _sharpened(sweep, parts, int(r))
         run.state = parts.state
         return sweep, run
+
+
+def _least(sweep: Sweep, parts: Parts, rank: int) -> Array:
+    """The smallest sources that fit. What entered before the record began leaves them open."""
+    circle, sources = sweep.circle, parts.take(np.arange(rank))
+    wanted = sweep.residual(parts.take(np.arange(rank, len(parts.loads))))
+    scales = wanted.std(axis=2, keepdims=True)
+    weights = (1.0 if sweep.mask is None else sweep.mask) / scales
+    operator = LinearOperator(
+        (wanted.size, rank * circle.size),
+        lambda w: (weights * circle.mix(w.reshape(rank, -1), sources.mixing)).ravel(),
+        lambda x: circle.gather(weights * x.reshape(wanted.shape), sources.mixing).ravel(),
+        dtype=float,
+    )
+    return lsqr(operator, (wanted / scales).ravel(), iter_lim=300)[0].reshape(rank, -1)
 
 
 def _refitted(sweep: Sweep, parts: Parts, driver: Driver, loads: bool) -> Run:

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from seqfactor.core.driver import State
 from seqfactor.core.gradient import minimise
+from seqfactor.numerics.correlation import correlate, peaks
 from seqfactor.numerics.products import Array
 
 _MEMORY = 6  # past steps from which a source is predicted
@@ -88,6 +89,13 @@ class _Likelihood:
     filters: Array  # (bins, sources)
     flat: Array
 
+    @classmethod
+    def of(cls, signals: Array) -> "_Likelihood":
+        count, length = signals.shape
+        spectra = fft.rfft(signals).T
+        spectra[-1] *= length % 2  # a real signal has no fractional delay at the Nyquist frequency
+        return cls(spectra, length, np.ones_like(spectra), np.zeros(count, bool))
+
     @cached_property
     def _frequencies(self) -> Array:
         return 2 * np.pi * fft.rfftfreq(self.length)
@@ -158,6 +166,18 @@ class _Likelihood:
         return lags[tops[np.argsort(-heights[tops])]]
 
 
+def _loss(mixture: Mixture) -> float:
+    return mixture.loss
+
+
+def _lined_up(signals: Array, reach: float) -> tuple[Array, Array]:
+    """The signals, each moved to where its changes are most like the first's, and its lag."""
+    length, spectra = signals.shape[1], fft.rfft(signals - np.roll(signals, 1, axis=1))
+    most = min(int(2 * reach), length // 2)
+    lags = peaks(correlate(spectra, spectra[0], length), -most, most, True)[0]
+    return np.array([np.roll(row, -lag) for row, lag in zip(signals, lags)]), lags
+
+
 def _rerouted(
     model: _Likelihood, mixture: Mixture, reach: float, rng: np.random.Generator, first: int
 ) -> Mixture:
@@ -177,7 +197,7 @@ def _rerouted(
             gains, delays = mixture.gains.copy(), mixture.delays.copy()
             gains[n, r], delays[n, r] = 0, lag
             found = model.fitted(gains, delays, 12)
-            mixture = min(mixture, found, key=lambda one: one.loss)
+            mixture = min(mixture, found, key=_loss)
     return mixture
 
 
@@ -193,23 +213,26 @@ def delayed_mixing(
     still = Mixture(np.inf, np.linalg.inv(unmixing(signals, rng)), np.zeros((count, count)))
     if not reach or count == 1:
         return still.gains * scales, still.delays
-    spectra = fft.rfft(signals * (1 if periodic else signal.get_window(("tukey", 0.05), length))).T
-    spectra[-1] *= length % 2  # a real signal has no fractional delay at the Nyquist frequency
-    blank = _Likelihood(spectra, length, np.ones_like(spectra), np.zeros(count, bool))
+    taper = np.ones(length) if periodic else signal.get_window(("tukey", 0.05), length)
+    blank = _Likelihood.of(signals * taper)
     best = plain = blank.polished(still, False)[1]
+    lined, lags = _lined_up(signals, reach)
+    if are_distinct(lined):  # all sources may come by the same ways
+        joint = still._replace(gains=np.linalg.inv(unmixing(lined, rng)))
+        found = _Likelihood.of(lined * taper).polished(joint, False)[1]
+        best = min(best, found._replace(delays=found.delays + lags[:, None]), key=_loss)
     for start in range(1 + max(n_init, count)):
         mixture = Mixture(np.inf, np.eye(count), still.delays) if start else plain
         for _ in range(6):
             model, gains = blank.adapted(mixture)
-            before = mixture = (
-                model.fitted(gains, mixture.delays, 12)
-                if mixture.loss < np.inf
-                else mixture._replace(gains=gains)
-            )
+            mixture = mixture._replace(gains=gains)
+            if mixture.loss < np.inf:  # a start with no paths yet has nothing to fit
+                mixture = model.fitted(gains, mixture.delays, 12)
+            before = mixture
             mixture = _rerouted(model, mixture, reach, rng, (start - 1) % count)
             if mixture.loss > before.loss - 1e-3:
                 break
-        best = min(best, blank.polished(mixture, True)[1], key=lambda one: one.loss)
+        best = min(best, blank.polished(mixture, True)[1], key=_loss)
     if (
         prune
         and plain.loss - best.loss < count * (count - 1) * np.log(length * (1 + 4 * reach)) / length
