@@ -40,17 +40,34 @@ def _until(goal, X, rank, limits, patience):
 def against_tensortools(seed):
     rng = np.random.default_rng(seed)
     large, small = (100, 100, 100), (30, 25, 80)
+    waves = np.array([problems.bump(128, *shape) for shape in [(40, 4), (64, 7), (85, 3)]])
+    courses = problems.delayed(waves, rng.uniform(-10, 10, (3, 100)))
+    transients = np.einsum("rk,rn,rkt->knt", *map(rng.random, [(3, 100), (3, 60)]), courses)
+    transients += 0.1 * rng.normal(size=transients.shape)
     cases = [
         ("200 x 60 x 120 counts, trials shift", problems.spikes(rng).data, 2, 0.15, 0),
         (
-            "100 x 100 x 100, trials shift",
+            "100 x 100 x 100 cut from longer records, trials shift",
             problems.ensembles(rng, large, 3, 8, 0)[0].data,
             3,
             0.1,
             0,
         ),
-        ("30 x 25 x 80, trials shift", problems.ensembles(rng, small, 3, 6, 0)[0].data, 3, 0.1, 0),
-        ("30 x 25 x 80, units too", problems.ensembles(rng, small, 3, 6, 6)[0].data, 3, 0.1, 0.1),
+        (
+            "30 x 25 x 80 likewise, trials shift",
+            problems.ensembles(rng, small, 3, 6, 0)[0].data,
+            3,
+            0.1,
+            0,
+        ),
+        ("100 x 60 x 128 transients, trials shift", transients, 3, 0.1, 0),
+        (
+            "30 x 25 x 80 likewise, units too",
+            problems.ensembles(rng, small, 3, 6, 6)[0].data,
+            3,
+            0.1,
+            0.1,
+        ),
     ]
     yield "| Trials x units x bins | seqfactor (s) | Error | tensortools (s) | Its error | Ratio |"
     yield "|---|--:|--:|--:|--:|--:|"
@@ -60,7 +77,7 @@ def against_tensortools(seed):
         mine, goal = _ours(model, X, seed), model.error_ * np.sqrt(1.01)
         limits = {"max_shift_axis0": trials, "max_shift_axis1": units or None}
         fit_shifted_cp(X[:4, :4], rank, max_iter=2, **limits)
-        tries = [_until(goal, X, rank, limits, max(6 * mine, 2)) for _ in range(3)]
+        tries = [_until(goal, X, rank, limits, max(4 * mine, 2)) for _ in range(3)]
         other, error = sorted(tries)[1]
         ratios.append(other / mine)
         over = "over " * bool(error > goal)
@@ -79,14 +96,15 @@ def _turns(shifts, length):
 
 
 def _peak(rest, waveform, reach, signed):
-    """The best whole delay and loading of a waveform in each row, and then one Newton step."""
+    """The best whole delay and loading of a waveform in each row, refined by Newton steps."""
     length, spectrum = rest.shape[1], np.fft.rfft(waveform)
     cross, lags = np.fft.rfft(rest) * spectrum.conj(), np.arange(-reach, reach + 1)
     values = np.fft.irfft(cross, length)[:, lags]
     shifts = lags[(np.abs(values) if signed else values).argmax(axis=1)].astype(float)
     speeds = 2 * np.pi * np.fft.rfftfreq(length)
-    turned = cross * _turns(shifts, length).conj()
-    shifts -= np.clip(turned.imag @ speeds / (turned.real @ speeds**2 + 1e-300), -0.5, 0.5)
+    for _ in range(3):
+        turned = cross * _turns(shifts, length).conj()
+        shifts -= np.clip(turned.imag @ speeds / (turned.real @ speeds**2 + 1e-300), -0.3, 0.3)
     moved = np.fft.irfft(spectrum * _turns(shifts, length), length)
     loads = np.sum(rest * moved, axis=1) / (waveform @ waveform + 1e-300)
     return shifts, loads if signed else loads.clip(0), moved
@@ -175,7 +193,7 @@ def against_numpy(seed):
     noisy = {"whole": False, "noise": 0.03}
     cases = [
         (sf.ShiftedNMF(2), problems.bumps(rng, **noisy).data, nmf),
-        (sf.ShiftedNMF(2), problems.table(long, 50, 12, rng, **noisy).data.clip(0), nmf),
+        (sf.ShiftedNMF(2), problems.table(long, 20, 12, rng, **noisy).data.clip(0), nmf),
         (
             sf.ShiftedICA(2),
             problems.table(rng.laplace(size=(2, 1001)), 6, 8, rng, **noisy).data,
@@ -183,11 +201,11 @@ def against_numpy(seed):
         ),
         (
             sf.ShiftedICA(3),
-            problems.table(rng.laplace(size=(3, 5001)), 32, 8, rng, **noisy).data,
+            problems.table(rng.laplace(size=(3, 3001)), 16, 8, rng, **noisy).data,
             ica,
         ),
         (sf.ShiftedCP(3, order=1), problems.transients(rng, **noisy).data, cp),
-        (sf.ShiftedCP(3, order=1), problems.transients(rng, trials=400, **noisy).data, cp),
+        (sf.ShiftedCP(3, order=1), problems.transients(rng, trials=200, **noisy).data, cp),
     ]
     yield "| Model | Shape | seqfactor (s) | Error | NumPy (s) | Its error | Ratio |"
     yield "|---|---|--:|--:|--:|--:|--:|"

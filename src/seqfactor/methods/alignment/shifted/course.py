@@ -25,6 +25,7 @@ from seqfactor.methods.alignment.shifted.search import (
     settle,
 )
 from seqfactor.methods.lowrank.cp import CP
+from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.products import Array
 
 
@@ -71,11 +72,15 @@ class Course:
             sweep, (found, plain) = with_baseline(sweep), raised
         self.pinned = pinned(sweep, found.parts)
         sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
-        if sweep.limits.any() or sweep.flat == given.flat:
+        if sweep.limits.any():
             return sweep, centred(sweep, parts, True)
         # Data without shifts get the plain model, unless a baseline is most of what it lacks.
-        if given.objective(simple) < 2 * sweep.objective(parts):
-            return given.within(0 * given.limits), simple
+        still = replace(given, limits=0 * given.limits, basis=None)
+        if given.sizes:
+            simple = min(simple, self.plain(still), key=still.objective)
+        gain = 2 if sweep.flat > given.flat else 1 + 1e-4
+        if still.objective(simple) < gain * replace(sweep, basis=None).objective(parts):
+            return still, simple
         return sweep, parts
 
     def _raised(self, sweep: Sweep, found: Found, plain: Parts) -> tuple[Found, Parts] | None:
@@ -138,14 +143,28 @@ class Course:
             loads *= max(np.quantile(course, 0.1), 0) if len(course) else 0
         return parts._replace(waveforms=np.ones_like(parts.waveforms), loads=loads)
 
+    def _rough(self, sweep: Sweep, values: Array) -> Parts:
+        """`_cp` of a sketch, with the fibres' factor brought back to its axis and its bounds."""
+        if sweep.basis is None or len(sweep.sizes) > 1:
+            return self._cp(sweep, values, self.rank, bool(sweep.limits.any()))
+        small = replace(
+            sweep, sizes=(len(sweep.basis),), signs=replace(sweep.signs, others=(False,))
+        )
+        parts = self._cp(small, np.tensordot(sweep.basis, values, 1), self.rank, True)
+        gains, offsets = parts.gains @ sweep.basis, np.zeros((self.rank, len(values)))
+        if sweep.signs.others[0]:
+            signs = peak_signs(gains)
+            gains = np.maximum(gains * signs, 0)
+            parts = parts if sweep.signs.loads else parts._replace(loads=parts.loads * signs)
+        return parts._replace(offsets=offsets, others=(gains,))
+
     def plain(self, sweep: Sweep, level: Parts | None = None) -> Parts:
         """The fit without shifts."""
-        brief, still = bool(sweep.limits.any()), sweep.within(0 * sweep.limits)
         if sweep.flat:
             level = level or self._level(sweep)
-            parts = self._cp(sweep, sweep.residual(level), self.rank, brief).beside(level)
+            parts = self._rough(sweep, sweep.residual(level)).beside(level)
         else:
-            parts = self._cp(sweep, sweep.values, self.rank, brief)
-        if sweep.flat or (brief and sweep.sizes):
-            parts = descend(still, parts, 50, 1e-5).parts
+            parts = self._rough(sweep, sweep.values)
+        if sweep.flat or (sweep.limits.any() and sweep.sizes):
+            parts = descend(sweep.within(0 * sweep.limits), parts, 50).parts
         return parts

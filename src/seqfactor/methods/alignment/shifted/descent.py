@@ -158,9 +158,10 @@ class Sweep(Descent):
         if circle.size > circle.length:
             # A prior under which a step of a waveform is about as large as its values.
             weight = 3 * circle.length / (self.values.size * self.total)
-            steps = weight * (waveforms - np.roll(waveforms, 1, axis=1))
-            steps[:, circle.margin + 1 : circle.margin + circle.length] = 0
-            pull += steps - np.roll(steps, -1, axis=1)
+            beyond = np.arange(circle.margin + circle.length - circle.size, circle.margin + 1)
+            steps = weight * (waveforms[:, beyond] - waveforms[:, beyond - 1])
+            pull[:, beyond] += steps
+            pull[:, beyond - 1] -= steps
         return pull
 
     def _charges(self, waveforms: Array) -> Array:

@@ -236,16 +236,24 @@ class Search:
                 yield plain
 
     def best(self, starts: Iterable[Parts]) -> Found:
-        """Run the starts briefly until two agree on the best fit, and continue that one."""
-        sweep, best = self.sweep, None
+        """Run the starts briefly until two agree on the best fit, and continue that one.
+
+        With few slices, starts often share a poor minimum. All are then run, and two rivals of
+        the best are continued too.
+        """
+        sweep, few, tried = self.sweep, _are_few(self.sweep), list[Found]()
         for parts in starts:
             found = settle(sweep, parts, 4, 3, 3e-3)
-            agreed = best and not _are_few(sweep) and agree(sweep, best.parts, found.parts)
-            best = lower(best or found, found)
-            if agreed or best.objective < 2 * FLOOR:
-                return deepened(sweep, best.parts)
-        assert best is not None
-        return self._renewed(deepened(sweep, best.parts))
+            agreed = tried and not few and agree(sweep, tried[0].parts, found.parts)
+            tried = sorted([*tried, found], key=lambda one: one.objective)
+            if agreed or found.objective < 2 * FLOOR:
+                return deepened(sweep, tried[0].parts)
+        best, rivals = deepened(sweep, tried[0].parts), 2 * few
+        for found in tried[1:]:
+            if not rivals or agree(sweep, best.parts, found.parts):
+                break
+            best, rivals = lower(best, deepened(sweep, found.parts)), rivals - 1
+        return self._renewed(best)
 
     def _renewed(self, best: Found) -> Found:
         """Begin each component anew, the weakest first, for as long as that helps."""
