@@ -38,7 +38,14 @@ from seqfactor.methods.alignment.shifted.course import Course, with_baseline
 from seqfactor.methods.alignment.shifted.descent import CUSHION, FLOOR, Parts, Signs, Sweep
 from seqfactor.methods.alignment.shifted.fitted import Fitted
 from seqfactor.methods.lowrank.alternating import restraint
-from seqfactor.numerics.components import congruence, degeneracy, fix_signs, normalise, peak_signs
+from seqfactor.numerics.components import (
+    congruence,
+    degeneracy,
+    fix_signs,
+    is_redundant,
+    normalise,
+    peak_signs,
+)
 from seqfactor.numerics.delays import Circle
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import row_squares
@@ -260,9 +267,11 @@ class ShiftedModel(Fitted):
         courses = circle.delayed(parts.waveforms, parts.shifts) * parts.loads[..., None]
         terms = [courses[:rank].reshape(rank, -1), parts.gains[:rank]]
         self.degeneracy_ = degeneracy(terms)
-        if np.linalg.eigvalsh(congruence(terms, terms))[0] < 1e-9 or (
-            self.weights_[-1] <= 1e-7 * self.weights_[0]
-        ):
+        if self.shifts_.any() or parts.offsets.any():
+            redundant = np.linalg.eigvalsh(congruence(terms, terms))[0] < 1e-9
+        else:
+            redundant = is_redundant(self.weights_, [factor.T for factor in self.factors_])
+        if redundant or self.weights_[-1] <= 1e-7 * self.weights_[0]:
             warn(f"At least one of the {rank} components is redundant. Lower n_components.")
         elif self.degeneracy_ < -0.85:
             warn(

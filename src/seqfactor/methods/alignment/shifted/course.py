@@ -50,7 +50,7 @@ class Course:
         """The fit, and the sweep that holds still the components without shifts."""
         if self.prune and sweep.limits.any() and not has_room(sweep):
             warn(
-                f"{self.rank} components with shifts would fit almost any "
+                f"With shifts, n_components={self.rank} would fit almost any "
                 f"{sweep.n_observed:,.0f} values, so no shifts were fitted. Lower n_components, or "
                 "check that order= names the time axis."
             )
