@@ -9,7 +9,13 @@ import numpy as np
 from seqfactor.core.driver import Driver, Run
 from seqfactor.core.errors import SeqfactorWarning, warn
 from seqfactor.methods.alignment.shifted.descent import FLOOR, Parts, Sweep
-from seqfactor.methods.alignment.shifted.evidence import centred, has_room, needs_baseline, pruned
+from seqfactor.methods.alignment.shifted.evidence import (
+    centred,
+    has_room,
+    needs_baseline,
+    pinned,
+    pruned,
+)
 from seqfactor.methods.alignment.shifted.search import (
     Found,
     Search,
@@ -19,6 +25,7 @@ from seqfactor.methods.alignment.shifted.search import (
     settle,
 )
 from seqfactor.methods.lowrank.cp import CP
+from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.products import Array
 
 
@@ -37,37 +44,44 @@ class Course:
     prune: bool
     driver: Driver
     rng: np.random.Generator
+    pinned: float = 0.0  # the share of shifts that the last search left at their limit
 
     def run(self, sweep: Sweep, plain: Parts | None = None) -> tuple[Sweep, Run]:
         """The fit, and the sweep that holds still the components without shifts."""
         if self.prune and sweep.limits.any() and not has_room(sweep):
             warn(
-                f"{self.rank} components with shifts would fit almost any "
+                f"With shifts, n_components={self.rank} would fit almost any "
                 f"{sweep.n_observed:,.0f} values, so no shifts were fitted. Lower n_components, or "
                 "check that order= names the time axis."
             )
             sweep, plain = sweep.within(0 * sweep.limits), None
+        sweep = sweep.sketched() if sweep.limits.any() else sweep
+        parts = plain or self.plain(sweep)
         if sweep.limits.any():
-            search = Search(sweep := sweep.sketched(), self.rng)
-            plain = plain or self.plain(sweep)
-            found = search.best(search.starts(plain, self.n_init))
-            simple, still = plain, sweep.within(0 * sweep.limits)
-            if self.optional and (raised := self._raised(sweep, found, plain)):
-                sweep, (found, plain) = with_baseline(sweep), raised
-            sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
-            # Data without shifts get the plain model, unless a baseline is most of what it lacks.
-            if (
-                not sweep.limits.any()
-                and still.objective(simple) < 2 * sweep.objective(parts)
-                and sweep.flat > still.flat
-            ):
-                sweep, parts = still, simple
-            sweep, parts = replace(sweep, basis=None), centred(sweep, parts, True)
-        else:
-            parts = plain or self.plain(sweep)
+            sweep, parts = self._shifted(sweep, parts)
+        sweep = replace(sweep, basis=None)
         run = self.driver.run(sweep, parts.state)
         run.state = centred(sweep, Parts.of(run.state), False).state
         return sweep, run
+
+    def _shifted(self, given: Sweep, simple: Parts) -> tuple[Sweep, Parts]:
+        """Search from the fit without shifts, and keep what the data bear out."""
+        sweep, plain, search = given, simple, Search(given, self.rng)
+        found = search.best(search.starts(plain, self.n_init))
+        if self.optional and (raised := self._raised(sweep, found, plain)):
+            sweep, (found, plain) = with_baseline(sweep), raised
+        self.pinned = pinned(sweep, found.parts)
+        sweep, parts = pruned(sweep, found, plain) if self.prune else (sweep, found.parts)
+        if sweep.limits.any():
+            return sweep, centred(sweep, parts, True)
+        # Data without shifts get the plain model, unless a baseline is most of what it lacks.
+        still = replace(given, limits=0 * given.limits, basis=None)
+        if given.sizes:
+            simple = min(simple, self.plain(still), key=still.objective)
+        gain = 2 if sweep.flat > given.flat else 1 + 1e-4
+        if still.objective(simple) < gain * replace(sweep, basis=None).objective(parts):
+            return still, simple
+        return sweep, parts
 
     def _raised(self, sweep: Sweep, found: Found, plain: Parts) -> tuple[Found, Parts] | None:
         """The fits with and without shifts on a baseline, if a short trial shows that it pays."""
@@ -129,14 +143,28 @@ class Course:
             loads *= max(np.quantile(course, 0.1), 0) if len(course) else 0
         return parts._replace(waveforms=np.ones_like(parts.waveforms), loads=loads)
 
+    def _rough(self, sweep: Sweep, values: Array) -> Parts:
+        """`_cp` of a sketch, with the fibres' factor brought back to its axis and its bounds."""
+        if sweep.basis is None or len(sweep.sizes) > 1:
+            return self._cp(sweep, values, self.rank, bool(sweep.limits.any()))
+        small = replace(
+            sweep, sizes=(len(sweep.basis),), signs=replace(sweep.signs, others=(False,))
+        )
+        parts = self._cp(small, np.tensordot(sweep.basis, values, 1), self.rank, True)
+        gains, offsets = parts.gains @ sweep.basis, np.zeros((self.rank, len(values)))
+        if sweep.signs.others[0]:
+            signs = peak_signs(gains)
+            gains = np.maximum(gains * signs, 0)
+            parts = parts if sweep.signs.loads else parts._replace(loads=parts.loads * signs)
+        return parts._replace(offsets=offsets, others=(gains,))
+
     def plain(self, sweep: Sweep, level: Parts | None = None) -> Parts:
         """The fit without shifts."""
-        brief, still = bool(sweep.limits.any()), sweep.within(0 * sweep.limits)
         if sweep.flat:
             level = level or self._level(sweep)
-            parts = self._cp(sweep, sweep.residual(level), self.rank, brief).beside(level)
+            parts = self._rough(sweep, sweep.residual(level)).beside(level)
         else:
-            parts = self._cp(sweep, sweep.values, self.rank, brief)
-        if sweep.flat or (brief and sweep.sizes):
-            parts = descend(still, parts, 50, 1e-5).parts
+            parts = self._rough(sweep, sweep.values)
+        if sweep.flat or (sweep.limits.any() and sweep.sizes):
+            parts = descend(sweep.within(0 * sweep.limits), parts, 50).parts
         return parts
