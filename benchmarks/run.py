@@ -32,6 +32,7 @@ import outlooks
 import public
 import ranks
 import rhythms
+import shifts
 import speed
 import warps
 from threadpoolctl import threadpool_info
@@ -62,6 +63,8 @@ SECTIONS["kshape"] = partial(distances.against_tslearn, public.FOLDER)
 SECTIONS |= {"torchnmf": convolutions.against_torchnmf, "deconvolution": convolutions.recovery}
 SECTIONS |= {"recordings": convolutions.growth}
 SECTIONS |= {"affinewarp": warps.against_affinewarp, "warps": warps.growth}
+SECTIONS |= {"cpwarp": shifts.against_tensortools, "shifted": shifts.against_numpy}
+SECTIONS |= {"delays": shifts.recovery}
 if public.FOLDER.is_dir():
     SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}

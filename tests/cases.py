@@ -63,6 +63,10 @@ CASES = {
     "detrended CorrespondenceAnalysis": Case(
         sf.CorrespondenceAnalysis(detrend=True, downweight=True), excused=PROFILES, error=0.1
     ),
+    "ShiftedNMF": Case(sf.ShiftedNMF(3, order=1, max_shift=1), close=1e-6),
+    "ShiftedICA": Case(sf.ShiftedICA(3, order=1, max_shift=1), excused=RANDOM, close=1e-6),
+    "ShiftedCP": Case(sf.ShiftedCP(3, order=2, max_shift=1), TENSOR, close=1e-6),
+    "TimeWarpedCP": Case(sf.TimeWarpedCP(3, order=2), TENSOR, close=1e-6),
     "TRMF": Case(sf.TRMF(3, strength=0.01, ridge=0.01), excused=SEQUENCE, error=0.06),
     "SmoothCPCompletion": Case(sf.SmoothCPCompletion(smooth=1e-3), TENSOR, SEQUENCE, 0.05, 0.06),
     "SpatialPCA": Case(sf.SpatialPCA(3, bandwidth=1e-3), excused=COUPLED, kind="spatial"),

@@ -42,6 +42,10 @@ NOT_FOR_PLAIN_TABLES = {
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
 QUICK[sf.ConvolutiveNMF] = {"n_lags": 3}
+# These extend the axis that is not time, and scikit-learn's checks extend the rows.
+QUICK |= {
+    cls: {"order": 1} for cls in (sf.ShiftedNMF, sf.ShiftedICA, sf.ShiftedCP, sf.TimeWarpedCP)
+}
 SPARSE = ["check_estimator_sparse_array", "check_estimator_sparse_matrix"]
 
 
@@ -203,7 +207,8 @@ def test_shuffled_rows_change_no_labelled_result(name):
 def test_sample_axis_may_be_any(name, gaps):
     model, X, y = case(name, gaps)
     moved = np.moveaxis(X, 0, -1)
-    scores = model.set_params(sample_axis=-1, order=-1).fit_transform(moved, y)
+    order = model.order - 1  # the last, unless time is another axis than the samples
+    scores = model.set_params(sample_axis=-1, order=order).fit_transform(moved, y)
     assert scores.shape == (len(X), model.n_components_)
     assert_allclose(model.transform(moved), scores, atol=CASES[name].close * np.abs(scores).max())
     assert relative_error(moved, model.reconstruct()) == pytest.approx(model.error_)

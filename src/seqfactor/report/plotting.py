@@ -11,6 +11,7 @@ from seqfactor.core.ordering import coordinates
 from seqfactor.core.space import points_for
 from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.alignment.convolutive.model import ConvolutiveNMF
+from seqfactor.methods.alignment.shifted.base import ShiftedModel
 from seqfactor.methods.hankel.spectrum import Spectrum
 from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
 from seqfactor.report.dynamics import plot_dynamics
@@ -20,6 +21,7 @@ from seqfactor.report.outlook import Forecast
 from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_component, style
 from seqfactor.report.result import Order, Result
 from seqfactor.report.series import plot_centres, plot_parts
+from seqfactor.report.shifted import plot_shifted
 from seqfactor.report.warping import plot_warping
 
 
@@ -79,6 +81,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_parts(fitted, n_components)
     if isinstance(model, ConvolutiveNMF):
         return plot_motifs(model, n_components)
+    if isinstance(model, ShiftedModel):
+        return plot_shifted(model, n_components)
     if type(model).__module__.startswith("seqfactor.methods.dynamics"):
         return plot_dynamics(model, n_components)
     if hasattr(model, "view_weights_"):

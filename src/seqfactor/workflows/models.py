@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
@@ -88,7 +89,11 @@ def apply_file(
 ) -> tuple[Any, str]:
     """The model's result for each sample, or a tensor with its gaps filled; and words for it."""
     if not _is_distribution(model):
-        scores = scoring_method(model)(_numbers(model, path, reading), **inputs)
+        scores = scoring_method(model)(data := _numbers(model, path, reading), **inputs)
+        if hasattr(model, "shift_table"):
+            shifts = model.shift_table(data).rename(columns=lambda name: f"{name}_shift")
+            scores = pd.DataFrame(np.asarray(scores), shifts.index, model.get_feature_names_out())
+            scores = pd.concat([scores, shifts], axis=1)
         return scores, f"Scores of {len(scores):,} samples"
     data = read_categorical(path, "rows" if model.input_ == "rows" else "auto", **reading)
     if isinstance(data, pd.DataFrame):
