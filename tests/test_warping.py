@@ -1,6 +1,5 @@
 """Time warping, against dense matrices, planted warps and affinewarp."""
 
-import warnings
 from itertools import pairwise
 
 import numba
@@ -306,11 +305,29 @@ def test_a_tight_limit_holds_the_shifts_or_is_reported(rng):
     assert np.abs(knots[..., 0] - knots[..., 1]).max() <= 2 + 1e-9
 
 
-def test_baselines_of_single_trials_are_reported(rng):
-    X = pulse(STEPS - rng.integers(-9, 9, (40, 1)), 4) + rng.normal(0, 0.3, (40, 1))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        sf.TimeWarping().fit(X)
-    assert any("differ in baseline" in str(warning.message) for warning in caught)
+@pytest.mark.parametrize("shape", [pulse, lambda t, width: np.tanh((t - 60) / width) / 2])
+@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize("size", [0.1, 0.3, 5])
+def test_baselines_of_single_trials_bend_no_shift(shape, gaps, size, rng):
+    shifts, levels = rng.integers(-9, 9, (50, 1)), rng.normal(0, size, (50, 1))
+    clean = shape(STEPS - shifts, 4) + levels
+    X = np.where(rng.random(clean.shape) < gaps, np.nan, rng.normal(clean, 0.02))
+    model = sf.TimeWarping().fit(X[:40])
+    new = model.adapt(X[40:])
+    assert np.ptp(np.r_[model.shifts_, new.shifts_] - shifts[:, 0]) == 0
+    assert np.ptp(np.r_[model.baselines_, new.baselines_] - levels[:, 0]) < 0.02
+    assert_allclose(np.vstack([model.reconstruct(), model.predict(X[40:])]), clean, atol=0.03)
+    assert model.score(X[40:]) == pytest.approx(-np.nansum((X[40:] - new.reconstruct()) ** 2) / 10)
+
+
+@pytest.mark.parametrize("warp", WARPS)
+def test_baselines_are_fitted_only_where_there_are_some(warp, rng):
+    X, places, _ = planted(warp, rng)
+    plain, raised = (sf.TimeWarping(warp).fit(X + s * rng.normal(size=(40, 1, 12))) for s in (0, 3))
+    assert plain.baselines_ is None and raised.baselines_.shape == (40, 12)
+    assert timing_error(raised, places) < 1.3 * timing_error(plain, places) + 0.05
+    moved = raised.adapt(X + 3 * rng.normal(size=(40, 1, 12)))
+    assert timing_error(moved, places) < 1.3 * timing_error(plain, places) + 0.05
 
 
 @pytest.mark.parametrize("warp", WARPS)

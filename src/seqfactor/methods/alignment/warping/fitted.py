@@ -12,6 +12,7 @@ from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import in_order_of, match, positions_of
 from seqfactor.core.sequences import Timeline
 from seqfactor.core.tensors import check_finite, numeric, refuse_negative
+from seqfactor.methods.alignment.warping.baselines import floating_warps
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.search import new_warps
@@ -62,8 +63,12 @@ class FittedWarps(Estimator):
     trial_loss_: float
     template_: Array
     times_: Array
+    baselines_: Any
 
-    def _keep(self, warps: Warps, marks: Array) -> None:
+    def _keep(self, warps: Warps, marks: Array, baselines: Array | None) -> None:
+        """The baselines are as the solvers see them."""
+        shape, size = (len(marks), *self.template_.shape[1:]), Scaling(*self.scaling_).size
+        self.baselines_ = None if baselines is None else size * baselines.reshape(shape)
         (knots, delays), step = warps, self.timeline_.step
         self.warps_, self.signatures_ = tuple(warps), marks
         self.knots_ = self.times_[0] + step * np.stack([knots, knots - delays], axis=2)
@@ -106,7 +111,8 @@ class FittedWarps(Estimator):
         if new.any():
             price, small = Penalties(*self.penalties_).price, 1e-6 * self.trial_loss_
             trials = scaling.trials(values, gappy, self.reach_, np.flatnonzero(new))
-            found = new_warps(trials, self._template(), price, self.size_, small)
+            search = new_warps if self.baselines_ is None else floating_warps
+            found = search(trials, self._template(), price, self.size_, small)
             warps.knots[new], warps.delays[new] = found
         return warps
 
@@ -117,8 +123,15 @@ class FittedWarps(Estimator):
             aligned[(sources < -1e-9) | (sources > warps.length - 1 + 1e-9)] = np.nan
         return aligned
 
-    def _modelled(self, warps: Warps) -> Array:
-        return Scaling(*self.scaling_).restored(warps.applied(self._template()))
+    def _baselines(self, values: Array, gappy: bool, warps: Warps) -> Array | None:
+        """Those of any trials, as the solvers see them."""
+        if self.baselines_ is None:
+            return None
+        return Scaling(*self.scaling_).trials(values, gappy, 0).baselines(warps, self._template())
+
+    def _modelled(self, warps: Warps, baselines: Array | None) -> Array:
+        fitted = warps.applied(self._template())
+        return Scaling(*self.scaling_).restored(fitted if baselines is None else fitted + baselines)
 
     def transform(self, X: Any) -> Any:
         """Trials of the fitted units, each aligned to the template by its own best warp."""
@@ -127,12 +140,16 @@ class FittedWarps(Estimator):
 
     def predict(self, X: Any) -> Any:
         """The model's version of these trials: the template, through each one's best warp."""
-        _, _, layout, warps, dtype = self._new_trials(X)
-        return _like(layout.attach(self._modelled(warps), dtype), X)
+        values, gappy, layout, warps, dtype = self._new_trials(X)
+        fitted = self._modelled(warps, self._baselines(values, gappy, warps))
+        return _like(layout.attach(fitted, dtype), X)
 
     def reconstruct(self) -> Any:
         """The model's version of the fitted trials, gaps included."""
-        return self._layout().attach(self._modelled(Warps(*self.warps_)), self.dtype_)
+        layout, baselines = self._layout(), self.baselines_
+        if baselines is not None:
+            baselines = baselines.reshape(len(baselines), 1, -1) / Scaling(*self.scaling_).size
+        return layout.attach(self._modelled(Warps(*self.warps_), baselines), self.dtype_)
 
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean loss of a trial, each at its best warp.
@@ -141,18 +158,21 @@ class FittedWarps(Estimator):
         """
         values, gappy, _, warps, _ = self._new_trials(X)
         scaling = Scaling(*self.scaling_)
-        loss = loss_of(scaling.trials(values, gappy, 0), warps, self._template())
+        trials, baselines = scaling.trials(values, gappy, 0), self._baselines(values, gappy, warps)
+        trials = trials if baselines is None else trials.less(baselines)
+        loss = loss_of(trials, warps, self._template())
         return -loss * scaling.loss_unit / len(values)
 
     def adapt(self, X: Any) -> Self:
         """A copy with the same template, whose trials and warps are those of ``X``."""
-        values, _, layout, warps, dtype = self._new_trials(X)
+        values, gappy, layout, warps, dtype = self._new_trials(X)
         other, axis, labels = copy(self), self.sample_axis_, layout.line.labels
         if labels.kind == "array":  # the fitted labels still describe time and the units
             labels = self.labels_.along(axis, len(values), None)
         other.labels_, other.dtype_ = labels, dtype
         other.timeline_ = layout.relabelled(labels).line
-        other._keep(warps, Scaling(*self.scaling_).signatures(values))
+        marks = Scaling(*self.scaling_).signatures(values)
+        other._keep(warps, marks, self._baselines(values, gappy, warps))
         return other
 
     def _other_units(self, X: Any, counts: bool) -> tuple[Array, bool, Layout, Warps, str]:
@@ -212,7 +232,8 @@ class FittedWarps(Estimator):
         """How well the fitted warps predict other units of the same trials: held-out R^2.
 
         Each trial is predicted by a template of those units that other trials made. For a Poisson
-        loss it is the share of the deviance. Compare with a fit at ``max_shift=0``.
+        loss it is the share of the deviance. Compare with a fit at ``max_shift=0``. A model with
+        baselines takes each trial's means off first.
         """
         self._check_fitted()
         counts = Scaling(*self.scaling_).counts
@@ -220,6 +241,8 @@ class FittedWarps(Estimator):
         trials = Scaling.of(values, counts).trials(values, gappy, 0)
         if len(trials) < 2:
             raise InputError("One trial has no others to be predicted from. Give several.")
+        if self.baselines_ is not None:
+            trials = trials.less(trials.own_means(trials.values))
         return held_out_share(trials, warps)
 
     def align_spikes(

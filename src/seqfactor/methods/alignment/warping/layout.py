@@ -52,12 +52,12 @@ class Layout:
     sample: int
 
     @classmethod
-    def of(cls, values: Array, labels: Labels, sample: int, time: int, listed: bool) -> "Layout":
+    def of(cls, values: Array, labels: Labels, sample: int, time: int, listed: bool) -> Layout:
         if listed:
             return cls(Timeline(labels, time, None, 1.0, "steps", False), sample)
         return cls(timeline(values, labels, time), sample)
 
-    def relabelled(self, labels: Labels) -> "Layout":
+    def relabelled(self, labels: Labels) -> Layout:
         line = self.line
         return Layout(
             Timeline(labels, line.axis, line.places, line.step, line.unit, False), self.sample

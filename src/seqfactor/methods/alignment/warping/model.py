@@ -9,7 +9,7 @@ from sklearn.base import TransformerMixin
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import record
-from seqfactor.core.errors import InputError, percent, warn
+from seqfactor.core.errors import InputError, warn
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     NON_NEGATIVE,
@@ -24,12 +24,12 @@ from seqfactor.core.parameters import (
     or_auto,
 )
 from seqfactor.core.tensors import numeric, warn_of_empty
+from seqfactor.methods.alignment.warping.baselines import with_baselines
 from seqfactor.methods.alignment.warping.descent import fit_warps
 from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked, result_type
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.spikes import bin_spikes
-from seqfactor.methods.alignment.warping.validation import offset_share
 
 _LIMIT = Rule(
     "a fraction of the trial from 0 to 0.5, or a whole number of steps",
@@ -66,6 +66,9 @@ class TimeWarping(TransformerMixin, FittedWarps):
     smoothness, warp_reg : float or "auto", default="auto"
         "auto" sets them by the noise, and by how far the trials prove to differ in timing.
     l2 : float, default=0
+    baseline : bool or "auto", default="auto"
+        Give each unit a constant of its own in each trial. "auto" does if that removes over a
+        twentieth of the squared error beyond chance; never for "poisson".
     edge : {"repeat", "nan"}, default="repeat"
         What an aligned trial holds where it was not recorded: its first or last value, or NaN.
     max_iter : int, default=200
@@ -84,6 +87,8 @@ class TimeWarping(TransformerMixin, FittedWarps):
         The template's times in ``unit_``: that of the labels, or "steps".
     shifts_ : array of shape (n_trials,)
         Each trial's mean delay in ``unit_``. Positive is later than the template.
+    baselines_ : array of shape (n_trials, n_units) or (n_trials,), or None
+        What each trial adds to the template.
     stretches_ : array of shape (n_trials,)
         How many times longer than the template each trial takes.
     knots_ : array of shape (n_trials, 2 + interior knots, 2)
@@ -116,6 +121,7 @@ class TimeWarping(TransformerMixin, FittedWarps):
     smoothness: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
     warp_reg: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
     l2: NonNegative = 0.0
+    baseline: Annotated[bool | str, one_of(True, False, "auto")] = "auto"
     edge: Annotated[str, one_of("repeat", "nan")] = "repeat"
     max_iter: PositiveInt = 200
     tol: NonNegative = 1e-4
@@ -178,6 +184,9 @@ class TimeWarping(TransformerMixin, FittedWarps):
         sample, time = find_axes(labels, self.sample_axis, self.order)
         layout = Layout.of(given, labels, sample, time, self.order is None)
         counts = self.loss == "poisson"
+        baseline = self.baseline if isinstance(self.baseline, str) else bool(self.baseline)
+        if counts and baseline is True:
+            raise InputError("Baselines are added, which loss='poisson' cannot do. Use 'squared'.")
         values, gappy = checked(given, layout, counts)
         count, length, width = values.shape
         self.reach_, self.size_ = self._limits(count, length)
@@ -196,7 +205,8 @@ class TimeWarping(TransformerMixin, FittedWarps):
             price = float(self.warp_reg) * per_area / scaling.size
             price = min(price if counts else price / scaling.size, 1e20)
         ridge = float(self.l2 * per_trial)
-        fit = fit_warps(trials, self.size_, stiffness, price, ridge, self.max_iter, self.tol)
+        settings = self.size_, stiffness, price, ridge, self.max_iter, self.tol
+        fit, baselines = with_baselines(trials, lambda own: fit_warps(own, *settings), baseline)
 
         self.timeline_, self.sample_axis_, self.order_ = layout.line, sample, time
         self.labels_, self.n_features_in_ = labels, prod(labels.shape) // count
@@ -208,15 +218,10 @@ class TimeWarping(TransformerMixin, FittedWarps):
         self.smoothness_ = fit.penalties.stiffness / per_trial
         self.warp_reg_ = float(fit.penalties.price) / per_area * scaling.loss_unit
         self.explained_, self.trial_loss_ = 1 - fit.loss / trials.total, fit.loss / count
-        self._keep(fit.warps.take(np.argsort(dealt)), marks)
+        back = np.argsort(dealt)
+        self._keep(fit.warps.take(back), marks, None if baselines is None else baselines[back])
         record(self, fit.history, fit.converged, "Raise max_iter, or ask for a simpler warp.")
         self._warn_of_limit()
-        if self.reach_ and (share := offset_share(trials, fit.warps, fit.template)):
-            warn(
-                f"The trials differ in baseline, by {percent(share)} of their variance. The model "
-                "has one baseline for all, and bends the warps to make up for it. Subtract each "
-                "trial's own first."
-            )
         for axis in range(given.ndim) if gappy else ():
             if axis not in (sample, time):
                 others = tuple(other for other in range(given.ndim) if other != axis)

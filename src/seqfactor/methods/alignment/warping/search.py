@@ -7,7 +7,7 @@ from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
 from seqfactor.methods.alignment.warping.trials import Trials, Warps
-from seqfactor.numerics.correlation import peaks
+from seqfactor.numerics.correlation import correlate, padded_size, peaks
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.threads import in_parts
 from seqfactor.numerics.warp_search import best_paths, confine, refine, scatter
@@ -40,7 +40,25 @@ def shift_gains(trials: Trials, template: Array, relative: bool = False) -> Arra
             add_unshifted(gains, trials.values[part], trials.mask(part), template, level)
         return gains
 
-    return np.concatenate(in_parts(work, len(trials), trials.least(2)))
+    gains = np.concatenate(in_parts(work, len(trials), trials.least(2)))
+    if trials.floating:
+        extra = _baseline_gains(trials, template)
+        gains += extra - relative * extra[:, trials.reach, None]
+    return gains
+
+
+def _baseline_gains(trials: Trials, template: Array) -> Array:
+    """What a new baseline for each unit would take off each trial's loss, at each shift."""
+    padded = np.pad(template, [(trials.reach, trials.reach), (0, 0)], mode="edge")
+    totals, gains = trials.values.sum(axis=1), np.zeros((len(trials), 2 * trials.reach + 1))
+    size = padded_size(len(padded), 0)
+    for n, course in enumerate(padded.T):
+        seen = trials.seen[..., n] if trials.gappy else np.ones((1, trials.length))
+        expected = correlate(fft.rfft(course, size), fft.rfft(seen, size), size)[
+            :, 2 * trials.reach :: -1
+        ]
+        gains += (totals[:, n, None] - expected) ** 2 / seen.sum(1, keepdims=True).clip(1)
+    return gains
 
 
 def best_shifts(trials: Trials, template: Array, price: float) -> Warps:

@@ -1,6 +1,6 @@
 """Trials as the solvers see them, their warps, and the template that those warps imply."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
@@ -43,7 +43,7 @@ class Warps(NamedTuple):
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts)))
 
-    def take(self, trials: Array | slice) -> "Warps":
+    def take(self, trials: Array | slice) -> Warps:
         return Warps(self.knots[trials], self.delays[trials])
 
     @property
@@ -65,7 +65,7 @@ class Warps(NamedTuple):
     def applied(self, template: Array) -> Array:
         return resample(template[None], self.places())
 
-    def with_knots(self, count: int) -> "Warps":
+    def with_knots(self, count: int) -> Warps:
         """The same warps with ``count`` knots, got by halving each one's longest piece."""
         warps, trials = self, np.arange(len(self.knots))[:, None]
         while (size := warps.knots.shape[1]) < count:
@@ -82,10 +82,10 @@ class Sums(NamedTuple):
     diagonal: Array
     beside: Array
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: Sums) -> Sums:
         return Sums(*map(np.add, self, other))
 
-    def minus(self, other: "Sums") -> "Sums":
+    def minus(self, other: Sums) -> Sums:
         return Sums(*map(np.subtract, self, other))
 
     @property
@@ -119,6 +119,7 @@ class Trials:
 
     For least squares each unit's mean has been taken off, and ``origin`` is where zero then lies.
     For ``counts`` the template is a log rate, and ``origin`` is where the log of one count lies.
+    ``floating`` trials have a free baseline for each unit, which the search for shifts allows for.
     """
 
     values: Array
@@ -126,6 +127,7 @@ class Trials:
     reach: int
     counts: bool = False
     origin: Array | float = 0.0
+    floating: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -141,13 +143,27 @@ class Trials:
     def mask(self, trials: Array | slice) -> Array:
         return self.seen[trials] if self.gappy else self.seen
 
-    def take(self, trials: Array | slice, spectra: bool = True) -> "Trials":
-        part = Trials(self.values[trials], self.mask(trials), self.reach, self.counts, self.origin)
+    def take(self, trials: Array | slice, spectra: bool = True) -> Trials:
+        part = replace(self, values=self.values[trials], seen=self.mask(trials))
         if spectra and "spectra" in vars(self):
             part.spectra = self.spectra[trials]
         if spectra and "mask_spectra" in vars(self) and self.gappy:
             part.mask_spectra = self.mask_spectra[trials]
         return part
+
+    def own_means(self, values: Array) -> Array:
+        """Trials x 1 x units: the means of values like these trials', over their observed cells."""
+        if not self.gappy:
+            return values.mean(axis=1, keepdims=True)
+        return np.sum(values * self.seen, 1, keepdims=True) / self.seen.sum(1, keepdims=True).clip(
+            1
+        )
+
+    def baselines(self, warps: Warps, template: Array) -> Array:
+        return self.own_means(self.values - warps.applied(template))
+
+    def less(self, baselines: Array) -> Trials:
+        return replace(self, values=self.values - baselines * self.seen, floating=True)
 
     def least(self, visits: int) -> int:
         """The fewest trials to give a thread that goes through each of them so many times."""

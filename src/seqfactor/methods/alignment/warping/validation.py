@@ -1,4 +1,4 @@
-"""How well warps and a template fit: on trials that had no say, and in what they leave over."""
+"""How well warps and a template fit, also on trials that had no say."""
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from seqfactor.numerics.products import Array
 from seqfactor.numerics.warps import hold_ends
 
 _FOLDS = 10
-_OFFSETS = 0.25
 
 
 def loss_of(trials: Trials, warps: Warps, template: Array) -> float:
@@ -19,22 +18,6 @@ def loss_of(trials: Trials, warps: Warps, template: Array) -> float:
     return trials.constant + 2 * float(
         np.sum(trials.seen * np.exp(fitted) - trials.values * fitted)
     )
-
-
-def offset_share(trials: Trials, warps: Warps, template: Array) -> float:
-    """The share of the variance in the trials' own baselines, if it is large and unexplained."""
-    some = slice(None, None, 1 + len(trials) // 32)
-    values, seen, ones = trials.values[some], trials.mask(some), np.ones(trials.length)
-    if trials.counts or trials.length < 20:
-        return 0.0
-    cells = (ones @ seen).clip(1) if trials.gappy else trials.length
-
-    def share(values: Array) -> float:
-        return float(np.sum((ones @ values) ** 2 / cells) / (np.vdot(values, values) + 1e-300))
-
-    if (found := share(values)) < _OFFSETS:
-        return 0.0
-    return found * (share(values - seen * warps.take(some).applied(template)) > _OFFSETS)
 
 
 def held_out_share(trials: Trials, warps: Warps) -> float:
