@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# h5py, which the tests need, has no build for a newer Python than that of .python-version.
+PYTHON ?= $(shell command -v python$(shell cat .python-version) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint bench

@@ -11,6 +11,7 @@ import time
 import tracemalloc
 import warnings
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -20,9 +21,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.signal import correlate, fftconvolve, stft
 from scipy.special import kl_div
 from speed import timed, verdict
-from torchnmf.nmf import NMFD
 
 import seqfactor as sf
+
+torch.jit.script = lambda function: function  # gone from PyTorch; NMFD calls nothing scripted
+NMFD = import_module("torchnmf.nmf").NMFD
 
 PATIENCE = 10  # the peer may take this many times as long as seqfactor
 LOSSES = ("frobenius", "kl")

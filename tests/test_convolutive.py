@@ -133,7 +133,9 @@ def test_one_lag_follows_scikit_learn(rng, loss):
 
 
 def torchnmf_fit(X, motifs, activations, beta, count):
-    torch, peers = pytest.importorskip("torch"), pytest.importorskip("torchnmf.nmf")
+    torch = pytest.importorskip("torch")
+    torch.jit.script = lambda function: function  # gone from PyTorch; NMFD calls nothing scripted
+    peers = pytest.importorskip("torchnmf.nmf")
     peer = peers.NMFD(
         W=torch.tensor(motifs.transpose(2, 0, 1)), H=torch.tensor(activations.T[None])
     )

@@ -250,7 +250,7 @@ def test_a_series_with_a_long_gap_keeps_its_season(gap, rng):
 @pytest.mark.parametrize("days", [5, 7])
 def test_closed_hours_are_passed_over(days, rng):
     hours = pd.date_range("2021-01-01", periods=24 * 50, freq="h")
-    hours = hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.dayofweek < days)]
+    hours = hours[(hours.hour >= 9) & (hours.hour < 17) & (hours.day_of_week < days)]
     truth = pd.Series(10.0 * hours.hour, hours)
     result = sf.forecast(truth[:-19] + rng.normal(size=len(truth) - 19), 19, random_state=0)
     assert result.mean.index.equals(hours[-19:])

@@ -275,7 +275,7 @@ def test_saved_labels_of_every_kind(index, tmp_path, rng):
     frame = pd.DataFrame(rng.random((4, 3)), index)
     sf.save(sf.NMF(1, init=sf.NMF(1).fit(frame)).fit(frame), tmp_path / "m.sqf")
     loaded = sf.load(tmp_path / "m.sqf")
-    pd.testing.assert_index_equal(loaded.reconstruct().index, index)
+    pd.testing.assert_index_equal(loaded.reconstruct().index, index, check_freq=False)
     assert loaded.init.n_components_ == 1
 
 

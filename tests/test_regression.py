@@ -33,7 +33,7 @@ def test_full_rank_is_logistic_regression(rng):
     model = sf.TensorRegression(
         3, ridge=2, penalty="tensor", loss="logistic", tol=1e-14, random_state=0
     )
-    peer = LogisticRegression(C=0.5, tol=1e-10).fit(X.reshape(200, -1), y > 0)
+    peer = LogisticRegression(alpha=2, tol=1e-10).fit(X.reshape(200, -1), y > 0)
     assert_allclose(model.fit(X, y > 0).coef_.ravel(), peer.coef_[0], atol=1e-5)
 
 

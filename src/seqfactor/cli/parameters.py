@@ -65,7 +65,7 @@ def literal(text: str) -> Any:
         return _value(ast.parse(text.strip(), mode="eval").body)
     except InputError:
         raise
-    except (ValueError, SyntaxError, TypeError):
+    except ValueError, SyntaxError, TypeError:
         listed = text.strip("[]()").split(",")
         return text if listed == [text] else [literal(part.strip()) for part in listed]
 

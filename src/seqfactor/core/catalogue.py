@@ -5,18 +5,17 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 from seqfactor.core.errors import InputError
 from seqfactor.core.recipes import RECIPES
 
-Class = TypeVar("Class", bound=type)
 _registered: set[type] = set()
 PARTS: dict[str, type] = {}
 
 
 @dataclass_transform(eq_default=False)
-def estimator(cls: Class) -> Class:
+def estimator[Class: type](cls: Class) -> Class:
     """Make the annotated fields of a class its constructor's parameters, and register it."""
     dataclass(eq=False, repr=False)(cls)
     _registered.add(cls)
@@ -24,7 +23,7 @@ def estimator(cls: Class) -> Class:
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)
-def part(cls: Class) -> Class:
+def part[Class: type](cls: Class) -> Class:
     """Make a small public value that estimators take as a parameter, and that can be saved."""
     PARTS[cls.__name__] = dataclass(frozen=True, eq=False)(cls)
     return cls

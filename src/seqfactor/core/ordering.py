@@ -116,7 +116,7 @@ def coordinates(index: pd.Index | None, name: object) -> Coordinates | None:
 
 def are_working_days(dates: pd.DatetimeIndex) -> bool:
     """Whether rising dates come daily, but never at a weekend."""
-    if len(dates) <= 10 or dates.dayofweek.max() > 4:
+    if len(dates) <= 10 or dates.day_of_week.max() > 4:
         return False
     days = np.diff(dates.tz_localize(None).to_numpy("M8[D]")).astype(int)
     return bool(days.min() == 1 and np.median(days) == 1)
@@ -126,7 +126,7 @@ def following(index: pd.Index | None, horizon: int) -> pd.Index | None:
     """The labels of the next steps after an even axis's last; else their count from 1."""
     try:
         return None if index is None else _following(index, horizon)
-    except (pd.errors.OutOfBoundsDatetime, OverflowError):
+    except pd.errors.OutOfBoundsDatetime, OverflowError:
         raise InputError(
             f"horizon={horizon} runs past the last date that these labels can hold. Ask for fewer."
         ) from None
@@ -150,7 +150,8 @@ def _following(index: pd.Index, horizon: int) -> pd.Index:
             return pd.DatetimeIndex(
                 [dates[-1] + move(int(k * months.min())) for k in steps], name=name
             )
-        rules = [dates.freq] + [pd.infer_freq(d) for d in (dates, dates[-3:]) if len(d) > 2]
+        with pd.option_context("future.infer_freq_returns_offset", True):
+            rules = [dates.freq] + [pd.infer_freq(d) for d in (dates, dates[-3:]) if len(d) > 2]
         for rule in filter(None, rules):
             found = pd.date_range(dates[-1], periods=horizon + 1, freq=rule, name=name)
             # A rule must keep the step: business hours skip the night, and models do not.

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any, Self
 
 PATIENCE = 2.0  # seconds
-_outermost: ContextVar["Progress | None"] = ContextVar("progress", default=None)
+_outermost: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
 class Progress:
@@ -27,7 +27,7 @@ class Progress:
         if monotonic() >= self._owner._due:
             self._owner._draw(self)
 
-    def _draw(self, inner: "Progress") -> None:
+    def _draw(self, inner: Progress) -> None:
         self._due = monotonic() + 0.1
         if self._bar is None:
             from rich.console import Console

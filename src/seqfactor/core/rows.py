@@ -105,7 +105,7 @@ def _key(level: Any) -> str:
     """A level's spelling, the same for 1, 1.0, True and "01": files do not keep their types."""
     try:
         number = float(level)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return str(level)
     if abs(number) >= 2**53:
         return str(level)

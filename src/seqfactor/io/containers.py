@@ -33,7 +33,8 @@ def sheet_as_text(path: Path, options: Options) -> str:
         if options.sheet is not None and options.sheet not in names:
             raise InputError(f"There is no sheet {options.sheet!r}, only {listing(names)}.")
         wanted = names if options.sheet is None else [options.sheet]
-        sheets = {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in wanted}
+        opened = {n: book.get_sheet_by_name(n, load_merged_cells=False) for n in wanted}
+        sheets = {n: sheet.to_python(skip_empty_area=False) for n, sheet in opened.items()}
     filled = [
         n for n, rows in sheets.items() if any(isinstance(c, float | int) for r in rows for c in r)
     ]

@@ -33,10 +33,10 @@ class Equations(NamedTuple):
     gram: Array
     rhs: Array
 
-    def plus(self, extra: Array | None) -> "Equations":
+    def plus(self, extra: Array | None) -> Equations:
         return self if extra is None else Equations(self.gram + extra, self.rhs)
 
-    def given(self, free: Array, factor: Array) -> "Equations":
+    def given(self, free: Array, factor: Array) -> Equations:
         """The equations of the components flagged ``free``, with the others as in ``factor``."""
         rest = self.rhs - self.times(factor * ~free[:, None])
         return Equations(np.ascontiguousarray(self.gram[..., free, :][..., free]), rest[free])
@@ -109,17 +109,17 @@ class CompleteData(ABC):
         """The data as one float64 array, which may be the user's own."""
         return np.vstack([block for _, block in self.blocks(self.shape[0])]).reshape(self.shape)
 
-    def transposed(self) -> "CompleteData":
+    def transposed(self) -> CompleteData:
         return DenseData(self.to_array().T, self.sum_squares)
 
-    def as_matrix(self, n_rows: int) -> "CompleteData":
+    def as_matrix(self, n_rows: int) -> CompleteData:
         return DenseData(self.to_array().reshape(n_rows, -1), self.sum_squares)
 
-    def minus(self, row: Array) -> "CompleteData":
+    def minus(self, row: Array) -> CompleteData:
         """A copy of a matrix with ``row`` taken from every row."""
         return DenseData(self.to_array() - row)
 
-    def scaled(self, scales: Sequence[Array]) -> "CompleteData":
+    def scaled(self, scales: Sequence[Array]) -> CompleteData:
         """A copy with each slice along each axis multiplied by its scale."""
         first, *others = np.ix_(*scales)
         result = self.to_array() * first
@@ -152,7 +152,7 @@ class CompleteData(ABC):
     def equations(self, factors: Factors, axes: Sequence[int]) -> Iterator[Equations]:
         return map(Equations, shared_grams(factors, axes), self.mttkrps(factors, axes))
 
-    def residual(self, factors: Factors, weights: "CompleteData | None" = None) -> float:
+    def residual(self, factors: Factors, weights: CompleteData | None = None) -> float:
         """The sum of the squared differences, each times its weight in an array stored alike."""
         rows, columns = khatri_rao(factors[: self.split]), khatri_rao(factors[self.split :])
         scales, total = weights and weights.blocks(rows.shape[1]), 0.0
@@ -236,7 +236,7 @@ class DenseData(CompleteData):
     def to_array(self) -> Array:
         return _double(self.values)
 
-    def transposed(self) -> "DenseData":
+    def transposed(self) -> DenseData:
         return DenseData(self.values.T, self.sum_squares)
 
 

@@ -33,7 +33,7 @@ class Mixing(NamedTuple):
     gains: Array
     offsets: Array
 
-    def of(self, r: int) -> "Mixing":
+    def of(self, r: int) -> Mixing:
         return Mixing(*(part[r : r + 1] for part in self))
 
 

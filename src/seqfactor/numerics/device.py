@@ -90,10 +90,10 @@ class DeviceData(CompleteData):
     def lowest(self) -> float:
         return float(self.xp.min(self.flat))
 
-    def transposed(self) -> "DeviceData":
+    def transposed(self) -> DeviceData:
         return DeviceData(self._matrix(self.shape[0]).T)
 
-    def minus(self, row: Array) -> "DeviceData":
+    def minus(self, row: Array) -> DeviceData:
         return DeviceData(self._matrix(self.shape[0]) - self._send(row))
 
 

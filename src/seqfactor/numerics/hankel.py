@@ -65,7 +65,7 @@ class Hankel:
         fourier = fourier or Fourier(self.sizes)
         self.fourier, self._forward, self._backward = fourier, fourier.forward, fourier.backward
 
-    def like(self, values: Array) -> "Hankel":
+    def like(self, values: Array) -> Hankel:
         """The same embedding of other values."""
         other = Hankel(values, self.window, self.valid, self.fourier)
         other.weights = self.weights

@@ -29,7 +29,7 @@ def make_folds(
     ``runs`` numbers the run that each position along that axis belongs to: all zero for whole
     fibres, all different for single cells.
     """
-    run = np.expand_dims(runs, [axis for axis in range(len(shape)) if axis != order])
+    run = np.expand_dims(runs, tuple(axis for axis in range(len(shape)) if axis != order))
     pieces = tuple(int(runs.max()) + 1 if axis == order else n for axis, n in enumerate(shape))
     piece = np.arange(prod(pieces)).reshape(pieces)
     if n_folds == 2:  # alternate diagonals would cut the array into two unlinked blocks

@@ -29,7 +29,7 @@ class MaskedData:
         self.shape, self.sum_squares = filled.shape, filled.sum_squares
 
     @classmethod
-    def from_nan(cls, values: Array) -> "MaskedData":
+    def from_nan(cls, values: Array) -> MaskedData:
         flat = np.ascontiguousarray(values).reshape(-1)
         filled, mask = np.empty(flat.size), np.empty(flat.size)
         for span, part in _row_blocks(flat):
@@ -41,17 +41,17 @@ class MaskedData:
         with np.errstate(invalid="ignore"):
             return self.filled.to_array() / self.mask.to_array()
 
-    def transposed(self) -> "MaskedData":
+    def transposed(self) -> MaskedData:
         return MaskedData(self.filled.transposed(), self.mask.transposed())
 
-    def as_matrix(self, n_rows: int) -> "MaskedData":
+    def as_matrix(self, n_rows: int) -> MaskedData:
         return MaskedData(self.filled.as_matrix(n_rows), self.mask.as_matrix(n_rows))
 
-    def minus(self, row: Array) -> "MaskedData":
+    def minus(self, row: Array) -> MaskedData:
         """A matrix with ``row`` taken from the observed cells of every row."""
         return MaskedData(DenseData(self.filled.to_array() - row * self.mask.to_array()), self.mask)
 
-    def scaled(self, scales: Sequence[Array]) -> "MaskedData":
+    def scaled(self, scales: Sequence[Array]) -> MaskedData:
         return weighted(self.to_array() * prod(np.ix_(*scales)), self.mask.to_array())
 
     def sums(self) -> list[Array]:

@@ -28,7 +28,7 @@ class Moments:
     mean: Array
     products: Array
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         count, move = self.count + other.count, other.mean - self.mean
         products = np.multiply.outer(move, move * (self.count * other.count / count))
         products += self.products
@@ -41,7 +41,7 @@ class Moments:
         return self.products / self.count + np.multiply.outer(move, move)
 
     @property
-    def present(self) -> "Moments":
+    def present(self) -> Moments:
         """Those of the rows without their past."""
         return Moments(self.count, self.mean[:1], self.products[:1, :, :1])
 

@@ -65,7 +65,7 @@ class Setting(NamedTuple):
     sizes: Array
     weights: Array
 
-    def rescaled(self, ranking: Array, scales: Array) -> "Setting":
+    def rescaled(self, ranking: Array, scales: Array) -> Setting:
         """The same problem, for the components in ``ranking`` and a factor ``scales`` as large."""
         inverse = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales != 0)
         both, pairs = np.outer(inverse, inverse), np.ix_(ranking, ranking)

@@ -7,15 +7,15 @@ fastest with the thin side first, and the compiled steps then run along contiguo
 import cmath
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqfactor.numerics.threads import in_parts
 
-Array: TypeAlias = NDArray[Any]
-Factors: TypeAlias = list[Array]
+type Array = NDArray[Any]
+type Factors = list[Array]
 
 
 def row_squares(rows: Array) -> Array:

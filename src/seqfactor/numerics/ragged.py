@@ -17,7 +17,7 @@ class Ragged:
     lengths: Array
 
     @classmethod
-    def of_rows(cls, rows: Array) -> "Ragged":
+    def of_rows(cls, rows: Array) -> Ragged:
         """From series x steps, or series x steps x channels."""
         values = np.ascontiguousarray(rows, np.float64).reshape(len(rows) * rows.shape[1], -1)
         return cls(values, np.full(len(rows), rows.shape[1]))
@@ -32,7 +32,7 @@ class Ragged:
     def series(self, number: int) -> Array:
         return self.values[self.starts[number] :][: self.lengths[number]]
 
-    def take(self, numbers: Array) -> "Ragged":
+    def take(self, numbers: Array) -> Ragged:
         lengths = self.lengths[numbers]
         moves = np.repeat(self.starts[numbers] - lengths.cumsum() + lengths, lengths)
         return Ragged(self.values[moves + np.arange(len(moves))], lengths)
@@ -59,7 +59,7 @@ class Ragged:
         high, low = (self.reduced(f, self.values) for f in (np.maximum, np.minimum))
         return high / 2 - low / 2 <= 2 * np.spacing(np.abs(high))
 
-    def standardized(self) -> "Ragged":
+    def standardized(self) -> Ragged:
         """Each channel of each series with mean 0 and variance 1; or zeros, if it is constant."""
         values = self.values - self.spread(self.values[self.starts])
         sizes = self.reduced(np.maximum, np.abs(values))
@@ -69,7 +69,7 @@ class Ragged:
         values /= self.spread(np.where(spreads > 0, spreads, 1.0))
         return Ragged(values, self.lengths)
 
-    def normalised(self) -> "Ragged":
+    def normalised(self) -> Ragged:
         """Each series with a sum of squares of 1 over all its channels, unless it is zero."""
         sizes = self.reduced(np.maximum, np.abs(self.values)).max(axis=1, keepdims=True)
         values = self.values / self.spread(np.where(sizes > 0, sizes, 1.0))

@@ -59,16 +59,16 @@ class Rows:
             sizes -= logs[axis] * (self.codes[axis] < 0)
         return sizes
 
-    def take(self, chosen: Any) -> "Rows":
+    def take(self, chosen: Any) -> Rows:
         places = np.arange(len(self))[chosen]
         return Rows(self.codes.take(places, axis=1), self.counts[places], self.shape)
 
-    def recounted(self, counts: Array) -> "Rows":
+    def recounted(self, counts: Array) -> Rows:
         """The rows with other counts, less those that have none."""
         rows = Rows(self.codes, counts.astype(np.float64), self.shape)
         return rows if counts.all() else rows.take(counts > 0)
 
-    def distinct(self) -> "Rows":
+    def distinct(self) -> Rows:
         """Each row once, with the sum of its counts."""
         keys, reach = np.zeros(len(self), np.int64), 1
         for column, length in zip(self.codes, self.shape):

@@ -26,7 +26,7 @@ class SparseData(CompleteData):
         self._matrices: dict[int, Any] = {}
 
     @classmethod
-    def from_dense(cls, array: Array) -> "SparseData":
+    def from_dense(cls, array: Array) -> SparseData:
         where = np.nonzero(array)
         return cls(np.array(where), array[where], array.shape)
 
@@ -35,7 +35,7 @@ class SparseData(CompleteData):
         array[tuple(self.coords)] = self.values
         return array
 
-    def scaled(self, scales: Sequence[Array]) -> "SparseData":
+    def scaled(self, scales: Sequence[Array]) -> SparseData:
         values = self.values * prod(scale[at] for scale, at in zip(scales, self.coords))
         return SparseData(self.coords, values, self.shape)
 
@@ -46,13 +46,13 @@ class SparseData(CompleteData):
     def lowest(self) -> float:
         return float(self.values.min(initial=0.0))
 
-    def take(self, positions: Array, axis: int) -> "SparseData":
+    def take(self, positions: Array, axis: int) -> SparseData:
         """The same slices along ``axis``, in another order."""
         coords = self.coords.copy()
         coords[axis] = np.argsort(positions)[coords[axis]]
         return SparseData(coords, self.values, self.shape)
 
-    def transposed(self) -> "SparseData":
+    def transposed(self) -> SparseData:
         return SparseData(self.coords[::-1], self.values, self.shape[::-1])
 
     def _index(self, axes: Sequence[int]) -> Array:

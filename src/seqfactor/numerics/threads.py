@@ -4,11 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-Result = TypeVar("Result")
 
 
 @cache
@@ -18,7 +16,7 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def in_parts(
+def in_parts[Result](
     work: Callable[[int, int], Result], size: int, least: int = 15_000, blas: bool = False
 ) -> list[Result]:
     """Call ``work(start, stop)`` on parts of ``range(size)``, in as many threads as BLAS has.

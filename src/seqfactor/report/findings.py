@@ -42,7 +42,7 @@ def _subject(chosen: Any, one: str, many: str) -> str:
     )
 
 
-def findings(result: "Result") -> list[str]:
+def findings(result: Result) -> list[str]:
     if result.parts is not None:
         return [_parts(result), *_verdicts(result), *_shaky(result, "with the window")]
     whole = "the data's sum of squares" if result.model.identifiable else "the data's variance"
@@ -60,7 +60,7 @@ def findings(result: "Result") -> list[str]:
     ]
 
 
-def _parts(result: "Result") -> str:
+def _parts(result: Result) -> str:
     table = result.components
     if len(table) == 1:
         return "The data are one series, which was tested as it is."
@@ -72,7 +72,7 @@ def _parts(result: "Result") -> str:
     return f"The series's variance splits into {_and(words)}."
 
 
-def _gradient(result: "Result") -> Iterator[str]:
+def _gradient(result: Result) -> Iterator[str]:
     if (found := result.gradient) is None:
         return
     yield found.reason
@@ -87,14 +87,14 @@ def _gradient(result: "Result") -> Iterator[str]:
             yield f"The order follows {alike.idxmax()} (rank correlation {alike.max():.2f})."
 
 
-def _shaky(result: "Result", when: str) -> Iterator[str]:
+def _shaky(result: Result, when: str) -> Iterator[str]:
     if (shaky := result.components["stability"] < STABLE).any():
         yield f"{_subject(shaky, 'changes', 'change')} {when}: read with care."
     elif result.rank > 1:
         yield "Every component is stable: it comes back when the fit is repeated."
 
 
-def _verdicts(result: "Result") -> Iterator[str]:
+def _verdicts(result: Result) -> Iterator[str]:
     if result.order is None or result.oscillations is None:
         yield "The data have no ordered axis, so the components were not tested for rhythms."
         return
@@ -126,7 +126,7 @@ def _verdicts(result: "Result") -> Iterator[str]:
         yield f"{subject} from each step to the next, which is usually a batch effect."
 
 
-def _shifts(result: "Result") -> Iterator[str]:
+def _shifts(result: Result) -> Iterator[str]:
     model = result.model
     if (table := result.shifts) is not None:
         for k, (_, column) in enumerate(table.items()):
@@ -158,7 +158,7 @@ def _shifts(result: "Result") -> Iterator[str]:
             )
 
 
-def _fit_cautions(result: "Result") -> Iterator[str]:
+def _fit_cautions(result: Result) -> Iterator[str]:
     model = result.model
     when = "from start to start" if model.identifiable else "when half of the data are left out"
     yield from _shaky(result, when)
@@ -170,7 +170,7 @@ def _fit_cautions(result: "Result") -> Iterator[str]:
         yield "The fit was still improving when it was stopped. A lower rank may settle."
 
 
-def _data_cautions(result: "Result") -> Iterator[str]:
+def _data_cautions(result: Result) -> Iterator[str]:
     model, values = result.model, result.prepared.values.astype(float)
     if not model.identifiable:
         values -= np.expand_dims(model.mean_, model.sample_axis_)

@@ -98,7 +98,7 @@ def choose_and_fit(
             estimator,
             data,
             range(1, highest + 1),
-            order and order.axis,
+            order.axis if order else None,
             rng,
             patience=3,
         )

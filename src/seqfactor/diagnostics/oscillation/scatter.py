@@ -24,7 +24,7 @@ class Scatter:
     second: float
     third: float
 
-    def inflated(self, factor: float) -> "Scatter":
+    def inflated(self, factor: float) -> Scatter:
         second = min(self.second * factor, 1.0)
         return Scatter(second, min(self.third * (second / self.second) ** 2, second**1.5))
 

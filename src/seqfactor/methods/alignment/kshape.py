@@ -163,7 +163,7 @@ class KShape(TransformerMixin, Clusterer):
     def _fit(self, given: Collection) -> None:
         varied, lengths = ~given.series.constant().all(axis=1), given.series.lengths
         nouns = "series that vary" + " (n_features = 1)" * int(lengths.max() == 1)
-        require_items(varied.sum(), self.n_clusters, nouns)
+        require_items(int(varied.sum()), self.n_clusters, nouns)
         self.channels_, width = given.channels, int(lengths[varied].max())
         self.n_features_in_ = int(lengths.max()) * given.series.values.shape[1]
         require_memory(56.0 * len(given.series) * self.n_features_in_, "KShape", "Cut long series.")

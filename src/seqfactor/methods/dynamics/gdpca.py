@@ -103,7 +103,7 @@ class GDPCA(Scores, Dynamic):
         self.explained_variance_ratio_ = -np.diff(left) / left[0]
         self.error_ = float(np.sqrt(left[-1] / whole))
 
-    def _component(self, rest: Array, lengths: list[int], orders: Any) -> tuple["_Sweep", Run]:
+    def _component(self, rest: Array, lengths: list[int], orders: Any) -> tuple[_Sweep, Run]:
         """The first principal component starts it, as the present or as any one of the lags."""
         first, tried = leading_rows(rest, 1)[0], []
         for n_lags in orders:

@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY
 from itertools import product
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
@@ -153,7 +154,7 @@ class DelayEmbedding(TransformerMixin, SequenceModel):
                 require_memory(windows.nbytes, "The table of windows", "Use flatten=False, or SSA.")
                 rows = self._positions()
                 windows = np.moveaxis(windows, rows, range(len(rows)))
-                shape = np.prod(windows.shape[: len(rows)]), np.prod(windows.shape[len(rows) :])
+                shape = prod(windows.shape[: len(rows)]), prod(windows.shape[len(rows) :])
                 windows, indexes = windows.reshape(shape), indexes and _flat(indexes, rows)
             kind: Any = "xarray" if indexes and windows.ndim > 2 else line.labels.kind
             names = tuple(index.name for index in indexes)

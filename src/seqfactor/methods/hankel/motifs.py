@@ -36,7 +36,7 @@ class Matches(NamedTuple):
     sizes: Array  # multiples of a centre of unit length
     gains: Array
 
-    def where(self, chosen: Array) -> "Matches":
+    def where(self, chosen: Array) -> Matches:
         return Matches(*(column[chosen] for column in self))
 
 
@@ -284,7 +284,7 @@ class Pursuit(Descent):
                 state, best = trial, objective
         return state, best
 
-    def _excerpts(self, state: State, count: int, rng: np.random.Generator) -> "Pursuit":
+    def _excerpts(self, state: State, count: int, rng: np.random.Generator) -> Pursuit:
         """The stretches around some matches of each cluster, and around what they leave."""
         (matches, values), kept = self._explain(state), np.zeros(len(state[3]), bool)
         share = count // (2 * len(state[0]))

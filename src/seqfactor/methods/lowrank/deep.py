@@ -102,12 +102,15 @@ class DeepMF(FactorModel):
         self.error_ = sqrt(np.nansum(misses**2) / data.sum_squares)
 
     def _fit_deep(self, data: StoredData, unit: float, rng: np.random.Generator) -> Factors:
-        values, widths = data.to_array(), [self.n_components, *np.atleast_1d(self.hidden)]
+        # One memory layout gives one rounding, which a long descent would magnify.
+        values = np.ascontiguousarray(data.to_array())
+        widths = [self.n_components, *np.atleast_1d(self.hidden)]
         require_memory(
             400.0 * float(widths[-1]) ** values.ndim, "The core", "Narrow the last layer."
         )
         mean, spread = np.nanmean(values), np.nanstd(values) or 1.0
-        self.mean_, self.spread_ = mean * unit, spread * unit
+        self.mean_: Any = mean * unit
+        self.spread_ = spread * unit
         start = [rng.standard_normal([widths[-1]] * values.ndim) / sqrt(widths[-1] ** values.ndim)]
         target, mask, scales = np.nan_to_num((values - mean) / spread), weights_of(data), [1.0]
         for axis, length in enumerate(values.shape):
@@ -135,9 +138,9 @@ class DeepMF(FactorModel):
             or self.n_components > min(data.shape)
         ):
             raise InputError("An autoencoder takes a complete table, larger than n_components.")
-        rows = unfold(data.to_array(), self.sample_axis_)
+        rows = np.ascontiguousarray(unfold(data.to_array(), self.sample_axis_))
         self.mean_, rows = rows.mean(axis=0) * unit, rows - rows.mean(axis=0)
-        variance = np.vdot(rows, rows) / len(rows) or 1.0
+        variance = float(np.vdot(rows, rows)) / len(rows) or 1.0
         root = triangle(rows) / sqrt(len(rows) * variance)
         ridge = self._ridge / unit / unit / variance
 

@@ -90,7 +90,7 @@ class Chained(Multilinear):
             raise InputError(f"Give each cell as a row of positions within {self.labels_.shape}.")
         return rings.values_at(self.cores_, cells.T)
 
-    def inner(self, other: "Chained") -> float:
+    def inner(self, other: Chained) -> float:
         """The sum over cells of the product of two models, without forming either array."""
         self._check_alike(other)
         return rings.inner(self.cores_, other.cores_)

@@ -105,7 +105,7 @@ class TensorTrain(Chained):
         NON_NEGATIVE.check("rtol", rtol)
         return self._with(rings.rounded(self.cores_, rtol))
 
-    def __add__(self, other: "TensorTrain") -> Self:
+    def __add__(self, other: TensorTrain) -> Self:
         self._check_alike(other)
         if not isinstance(other, TensorTrain):
             raise InputError("Only two trains can be added.")

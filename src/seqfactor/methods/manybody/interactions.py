@@ -55,11 +55,11 @@ class Interactions:
     shape: Shape
 
     @classmethod
-    def of(cls, sets: Iterable[Iterable[int]], shape: Shape) -> "Interactions":
+    def of(cls, sets: Iterable[Iterable[int]], shape: Shape) -> Interactions:
         return cls(_maximal(frozenset(tuple(sorted(set(s))) for s in [*sets, ()])), shape)
 
     @classmethod
-    def of_size(cls, size: int, shape: Shape) -> "Interactions":
+    def of_size(cls, size: int, shape: Shape) -> Interactions:
         """Every set of so many axes. Sets of one are independence."""
         return cls(tuple(combinations(range(len(shape)), size)), shape)
 
@@ -84,10 +84,10 @@ class Interactions:
     def __contains__(self, term: Scope) -> bool:
         return any(set(term) <= set(scope) for scope in self.generators)
 
-    def plus(self, term: Scope) -> "Interactions":
+    def plus(self, term: Scope) -> Interactions:
         return self.of([*self.generators, term], self.shape)
 
-    def without(self, *dropped: Scope) -> "Interactions":
+    def without(self, *dropped: Scope) -> Interactions:
         """These generators give way to their subsets."""
         kept = [scope for scope in self.generators if scope not in dropped]
         faces = [face for scope in dropped for face in combinations(scope, len(scope) - 1)]

@@ -134,6 +134,6 @@ class Target:
         require_memory(32 * prod(self.shape), "The whole tensor", TOO_LARGE)
         return self.data.marginal(self.axes)
 
-    def hiding(self, cells: Array) -> "Target":
+    def hiding(self, cells: Array) -> Target:
         weights = np.where(cells, 0.0, 1.0 if self.weights is None else self.weights)
         return Target(self.dense(), weights)

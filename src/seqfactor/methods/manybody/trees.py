@@ -47,7 +47,7 @@ class Tree:
         shape: Shape,
         root: int,
         kind: str = "tree",
-    ) -> "Tree":
+    ) -> Tree:
         """``nodes`` list the data's axes by number, and hidden indices by their keys."""
         numbers = {key: len(shape) + k for k, key in enumerate(hidden)}
         scopes: list[Any] = [tuple(numbers.get(key, key) for key in node) for node in nodes]

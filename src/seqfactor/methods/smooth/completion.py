@@ -139,7 +139,7 @@ class SmoothCPCompletion(FactorModel):
                 filled = compose([units[0] * weights[:, None], *units[1:]])
                 before, error = error, float(np.sum((filled.take(seen) - observed) ** 2))
                 filled.put(seen, observed)
-                history.append((error + weights**2 @ costs.sum(axis=0)) / total)
+                history.append(float(error + weights**2 @ costs.sum(axis=0)) / total)
                 slow = abs(before - error) < self.growth * (error - target)
                 stalled = len(history) > 1 and history[-2] - history[-1] < self.tol * history[-1]
                 converged = self.tol > 0 and (

@@ -30,11 +30,11 @@ class Field:
     def cost(self, counts: Array, exposure: Array) -> float:
         return float(exposure @ self.rate - counts @ self.mean + self.divergence)
 
-    def shifted(self, counts: Array, exposure: Array) -> "Field":
+    def shifted(self, counts: Array, exposure: Array) -> Field:
         """A cheap step, which may move the mean alone."""
         return self.refitted(counts, exposure, 0)
 
-    def refitted(self, counts: Array, exposure: Array, turn: int) -> "Field":
+    def refitted(self, counts: Array, exposure: Array, turn: int) -> Field:
         """A step for the posterior and the prior: here, independent and normal for each spot."""
         level = self.mean.mean()
         spread, mean, variance = (

@@ -125,7 +125,7 @@ class SpatialNMF(Spatial, FactorModel):
 
     def _climb(
         self, counts: SparseData, points: Array, start: Factors, learn: bool
-    ) -> tuple[Run, "Ascent"]:
+    ) -> tuple[Run, Ascent]:
         size = min(self.n_inducing, len(points))
         require_memory(
             8.0 * len(points) * size * (len(RUNGS) / 2 + 3), f"n_inducing={size}", "Lower it."

@@ -102,7 +102,7 @@ class SpatialPCA(Spatial, Centred):
             X, coordinates=self._coordinates(X, None, coordinates), covariates=covariates
         )
 
-    def _table(self, data: StoredData, labels: Labels, unit: float, covariates: Any) -> "_Table":
+    def _table(self, data: StoredData, labels: Labels, unit: float, covariates: Any) -> _Table:
         rows = self._rows_first(data)
         assert isinstance(rows, CompleteData)
         known = np.ones((rows.shape[0], 1))
@@ -146,7 +146,7 @@ class SpatialPCA(Spatial, Centred):
         )
         self.converged_ = True
 
-    def _bandwidth(self, table: "_Table", points: Array, rank: int) -> float:
+    def _bandwidth(self, table: _Table, points: Array, rank: int) -> float:
         if not isinstance(self.bandwidth, str):
             return float(self.bandwidth)
         if self.bandwidth in _RULES:
@@ -204,7 +204,7 @@ class _Table:
                 yield slice(start, span.stop), np.vstack(parts)
                 start, parts = span.stop, []
 
-    def part(self, chosen: Array) -> "_Table":
+    def part(self, chosen: Array) -> _Table:
         flags = np.isin(np.arange(len(self.known)), chosen)
         rows = np.vstack([block[flags[span]] for span, block in self.blocks()])
         return _Table(
@@ -223,7 +223,7 @@ class _Spectrum:
     n_cells: int
 
     @classmethod
-    def of(cls, table: _Table, points: Array, marks: Array, bandwidth: float) -> "_Spectrum":
+    def of(cls, table: _Table, points: Array, marks: Array, bandwidth: float) -> _Spectrum:
         white = whitener(gaussian(marks, marks, bandwidth), 1e-11)
         rank, (n, q), p = white.shape[1], table.known.shape, table.rows.shape[1]
         gram, cross, total = np.zeros((rank + q, rank + q)), np.zeros((rank + q, p)), 0.0

@@ -42,7 +42,7 @@ class Average:
     def _weights(self, used: Array) -> Array:
         """Half by each candidate's own errors, and half by how the errors cancel."""
         trial, products, ends = self.trial, self.products[used], self.trial.ends[used]
-        recency = _OLDEST ** ((trial.ends.max() - ends) / max(np.ptp(trial.ends), 1))
+        recency = _OLDEST ** ((trial.ends.max() - ends) / max(int(np.ptp(trial.ends)), 1))
         losses, size = np.einsum("kjcc->ckj", products), products.shape[1]
         logs = 2 * np.log(recency @ np.sqrt(losses))
         # Origins whose steps overlap tell little more than one of them.

@@ -104,7 +104,7 @@ def forecast(
         half = widths[skip:][:horizon] * np.sqrt(own)
         lift = np.minimum(own * typical, half**2 / 4)
         bounds = [scale.back(path, lift), scale.back(path - half), scale.back(path + half)]
-        defaults = bounds[0][:, ~empty].mean(axis=1, keepdims=True), -np.inf, np.inf
+        defaults: Any = bounds[0][:, ~empty].mean(axis=1, keepdims=True), -np.inf, np.inf
         parts = (np.where(empty, default, rows) for default, rows in zip(defaults, bounds))
         found.append([line.beside(part.astype(dtype), index) for part in parts])
     mean, lower, upper = (one_or_all(list(part), are_several(X)) for part in zip(*found))
@@ -137,7 +137,7 @@ def _delayed(variance: Array, table: Array) -> Array:
 def _checked(periods: Any, length: int) -> list[float]:
     try:
         found = sorted(set(map(float, np.atleast_1d(periods))))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         found = [np.nan]
     if not all(2 <= period <= length / 2 for period in found):
         raise InputError(

@@ -64,7 +64,7 @@ class _Attempt(NamedTuple):
     reach: float
     pinned: float
 
-    def or_else(self, other: "_Attempt") -> "_Attempt":
+    def or_else(self, other: _Attempt) -> _Attempt:
         """This one, unless the other has shifts and fits far better."""
         now, then = self.run.history[-1], other.run.history[-1]
         return other if other.sweep.limits.any() and now - then > 0.2 * min(now, 1 - now) else self
@@ -250,9 +250,9 @@ class ShiftedModel(Fitted):
         self.shifted_, self.ridge_ = sweep.limits[0, ranking] > 0, slices.ridge[ranking]
         self.baseline_ = None
         if sweep.flat:
-            levels = [*(f[rank] for f in parts.others), parts.loads[rank] * unit]
-            levels.append(np.ones(len(self.factors_[axes[-1]])))
-            self.baseline_ = [levels[k] for k in np.argsort(axes)]
+            terms = [*(f[rank] for f in parts.others), parts.loads[rank] * unit]
+            terms.append(np.ones(len(self.factors_[axes[-1]])))
+            self.baseline_ = [terms[k] for k in np.argsort(axes)]
         self._keep(parts.take(ranking))
         rest = sweep.values - self._model(self._parts(unit))
         rest = rest if sweep.mask is None else rest * sweep.mask

@@ -30,7 +30,7 @@ class Parts(NamedTuple):
     others: tuple[Array, ...]  # the factors of the remaining axes, which make up the fibres
 
     @classmethod
-    def of(cls, state: State) -> "Parts":
+    def of(cls, state: State) -> Parts:
         return cls(state[0], state[1], state[2], state[3], tuple(state[4:]))
 
     @property
@@ -50,13 +50,13 @@ class Parts(NamedTuple):
         """The loadings and shifts of the slices (0), or of the fibres (1)."""
         return (self.gains, self.offsets) if axis else (self.loads, self.shifts)
 
-    def copy(self) -> "Parts":
+    def copy(self) -> Parts:
         return Parts.of([np.array(part, order="C") for part in self.state])
 
-    def take(self, rows: Array | list[int]) -> "Parts":
+    def take(self, rows: Array | list[int]) -> Parts:
         return Parts.of([part[rows] for part in self.state])
 
-    def beside(self, other: "Parts") -> "Parts":
+    def beside(self, other: Parts) -> Parts:
         return Parts.of([np.vstack(pair) for pair in zip(self.state, other.state)])
 
 
@@ -107,7 +107,7 @@ class Sweep(Descent):
             self.cache["sketch"] = self.basis @ self.values.reshape(len(self.values), -1)
         return Sketch(self.basis, self.cache["sketch"])
 
-    def sketched(self) -> "Sweep":
+    def sketched(self) -> Sweep:
         """The same problem for the data's leading mixtures of fibres, if that saves work.
 
         Only the slices shift, so the components span no more mixtures than there are of them.
@@ -126,10 +126,10 @@ class Sweep(Descent):
     def residual(self, parts: Parts) -> Array:
         return self.stack(parts).residual(self.circle, parts.waveforms, parts.loads, parts.shifts)
 
-    def within(self, limits: Array) -> "Sweep":
+    def within(self, limits: Array) -> Sweep:
         return replace(self, limits=limits)
 
-    def only(self, chosen: Array) -> "Sweep":
+    def only(self, chosen: Array) -> Sweep:
         """The problem of some of the slices."""
         mask = None if self.mask is None else self.mask.compress(chosen, axis=1)
         return replace(self, values=self.values.compress(chosen, axis=1), mask=mask, cache={})

@@ -90,7 +90,7 @@ class _Likelihood:
     flat: Array
 
     @classmethod
-    def of(cls, signals: Array) -> "_Likelihood":
+    def of(cls, signals: Array) -> _Likelihood:
         count, length = signals.shape
         spectra = fft.rfft(signals).T
         spectra[-1] *= length % 2  # a real signal has no fractional delay at the Nyquist frequency
@@ -132,7 +132,7 @@ class _Likelihood:
         run = minimise(loss, [gains, delays], steps, 1e-7, window=3)
         return Mixture(run.history[-1], *run.state)
 
-    def adapted(self, mixture: Mixture) -> tuple["_Likelihood", Array]:
+    def adapted(self, mixture: Mixture) -> tuple[_Likelihood, Array]:
         """With each source's own filter and density, and the gains scaled to suit them."""
         sources = self._unmixed(*mixture[1:])[3]
         lagged = fft.irfft(np.abs(sources.T) ** 2, self.length)[
@@ -145,7 +145,7 @@ class _Likelihood:
         fresh = replace(self, filters=filters, flat=_are_flat(shocks))
         return fresh, mixture.gains * shocks.std(axis=1) / 1.5
 
-    def polished(self, mixture: Mixture, moving: bool) -> tuple["_Likelihood", Mixture]:
+    def polished(self, mixture: Mixture, moving: bool) -> tuple[_Likelihood, Mixture]:
         model = self
         for _ in range(2):
             model, gains = model.adapted(mixture)

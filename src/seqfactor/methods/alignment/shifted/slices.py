@@ -26,7 +26,7 @@ class Placed(NamedTuple):
     shifts: Array
     falls: Array
 
-    def or_else(self, other: "Placed", better: Array | None = None) -> "Placed":
+    def or_else(self, other: Placed, better: Array | None = None) -> Placed:
         """These, except at the slices where the other fit is ``better``."""
         better = other.falls > self.falls * (1 + 1e-9) if better is None else better
         return Placed(*(np.where(better, new, old) for old, new in zip(self, other)))
@@ -59,7 +59,7 @@ class Stack:
         model = self.shown(circle.mix(waveforms, self.mixing(loads, shifts)))
         return np.subtract(self.values, model, out=model)
 
-    def compressed(self, sketch: Sketch | None = None) -> "Stack":
+    def compressed(self, sketch: Sketch | None = None) -> Stack:
         """The same problem on as many fibres as components, if nothing tells the fibres apart."""
         rank, (fibres, *shape) = len(self.gains), self.values.shape
         if fibres <= rank or self.mask is not None or self.offsets.any():

@@ -39,7 +39,7 @@ def _array(given: dict[str, Any], name: str, *shapes: tuple[int, ...]) -> Array:
     """A copy, in the first of the shapes that has its size."""
     try:
         values = np.array(given[name], np.float64, order="C")
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise InputError(f"init needs {name!r}, as numbers of the shape {shapes[0]}.") from None
     for shape in shapes:
         if values.squeeze().shape == tuple(size for size in shape if size != 1):
