@@ -1,4 +1,4 @@
-"""Four or eight numbers as one, for compiled loops that the compiler cannot vectorise by itself.
+"""Several numbers as one, for compiled loops that the compiler cannot vectorise by itself.
 
 LLVM turns these into the processor's vector instructions, whichever it has. Arrays are
 C-contiguous float64, and a position counts entries from the array's start.
@@ -7,12 +7,13 @@ C-contiguous float64, and a position counts entries from the array's start.
 import operator
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES, WIDE = 4, 8
+LANES = 4
+WIDE = 8 if binding.get_host_cpu_features().get("avx512f") else 4  # what fills one register
 intrinsic: Any = extending.intrinsic  # its callers do not pass the first argument
 
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from functools import partial
 from itertools import pairwise
 from math import sqrt
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
