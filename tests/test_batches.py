@@ -108,6 +108,8 @@ def test_three_sparse_batches_with_names(rng):
     named = sf.CCAAlignment(2).fit(table.sample(frac=1, random_state=0), origin)
     assert_allclose(named.embedding_.loc[table.index], scores, atol=1e-7)
     assert (named.reference_, named.genes_[0][0]) == ("a", f"g{model.genes_[0][0]}")
+    numbered = sf.CCAAlignment(2).fit_transform(pd.DataFrame(X)[::-1], pd.Series(batch))
+    assert_allclose(numbered[::-1], scores, atol=1e-7)
     some = table.iloc[::-7, ::-1]
     assert_allclose(named.transform(some, origin), scores[::-7], atol=1e-7)
     data = pytest.importorskip("anndata").AnnData(

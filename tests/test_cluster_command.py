@@ -53,8 +53,10 @@ def test_short_gappy_and_dead_series(metric, table, run):
     assert "3 gaps inside series" in words and "constant 'g28', 'g29'" in words
 
 
-def test_a_column_of_classes_takes_no_part(table, run):
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_column_of_classes_takes_no_part(whole, table, run):
     X, kinds, _ = table
+    X = (500 + 100 * X).round() if whole else X
     np.savetxt("x.tsv", np.column_stack([50 * (np.arange(30) // 10), X]), delimiter="\t")
     _, output, words = run("cluster", "x.tsv", "--clusters", 3)
     assert rand(kinds, pd.read_csv(StringIO(output))["cluster"]) == 1
@@ -76,6 +78,11 @@ def test_a_folder_of_recordings(run, rng):
         assert found["recordings"].sum() == sum(table.shape[1] for table in recordings)
         assert "0.csv: 3 gaps" in output and Path("worms/modules.png").exists()
     assert run(*words)[0] == 2
+    recordings[1].T.to_csv("worms/1.csv")
+    status, output, _ = run("cluster", "worms", "--clusters", 3)
+    assert (status, rand(truth, pd.read_csv(StringIO(output))["cluster"])) == (0, 1)
+    Path("worms/animals.csv").write_text("age,mass\n1,5\n3,4\n2,7\n5,1\n")
+    assert "'animals.csv' shares no cell" in run("cluster", "worms", "--clusters", 3)[2]
 
 
 @pytest.mark.parametrize(

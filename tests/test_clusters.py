@@ -195,7 +195,7 @@ def test_absent_cells_may_be_empty_or_constant_columns(rng):
     gappy.iloc[7, 2] = np.nan
     for bad, words in [
         ({"a": recordings[0], "b": gappy}, r"Recording 'b': .*first at \(row=7, column=cell"),
-        ([recordings[0], recordings[1].add_prefix("x")], "No cell is in two"),
+        ([recordings[0], recordings[1].add_prefix("x")], "Recording '0', '1' shares no cell"),
         ([recordings[0], recordings[1].iloc[:, [0, 0, 1]]], "repeated"),
     ]:
         with pytest.raises(sf.InputError, match=words):

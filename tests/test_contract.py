@@ -207,7 +207,9 @@ def test_shuffled_rows_change_no_labelled_result(name):
 def test_sample_axis_may_be_any(name, gaps):
     model, X, y = case(name, gaps)
     moved = np.moveaxis(X, 0, -1)
-    order = model.order - 1  # the last, unless time is another axis than the samples
+    order = (
+        -1 if model.order == "auto" else model.order - 1
+    )  # the last, unless time is another axis than the samples
     scores = model.set_params(sample_axis=-1, order=order).fit_transform(moved, y)
     assert scores.shape == (len(X), model.n_components_)
     assert_allclose(model.transform(moved), scores, atol=CASES[name].close * np.abs(scores).max())

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 from scipy.io import wavfile
 from scipy.optimize import linear_sum_assignment, nnls
+from scipy.signal import correlate
 from scipy.special import kl_div
 from sklearn.decomposition import NMF
 
@@ -489,3 +490,23 @@ def test_the_picture_shows_each_motif_and_its_activation(rng, shifts):
     else:
         strong = model.activations_[:, 0] > 0.02 * model.activations_[:, 0].max()
         assert_array_equal(figure.axes[1].collections[0].get_offsets(), np.argwhere(strong))
+
+
+@pytest.mark.parametrize("level", [0.5, 2, 100])
+def test_a_steady_background_hides_no_motif(level, rng):
+    motifs, clean = np.array([np.eye(10), np.eye(10)[::-1]]), np.zeros((600, 10))
+    for onset in rng.choice(590, 30):
+        clean[onset : onset + 10] += motifs[rng.integers(2)]
+    levels = level * rng.uniform(1, 2, 10)
+    X = pd.DataFrame(rng.normal(clean + levels, 0.05).T).rename_axis(columns="time")
+    model = sf.ConvolutiveNMF(2, 14, random_state=0).fit(X)
+    found = [
+        [correlate(np.pad(m, [(9, 9), (0, 0)]), true, "valid").max() for m in model.motifs_]
+        for true in motifs
+    ]
+    assert np.min(np.max(found, axis=1)) > 0.95 * 10**0.5
+    assert_allclose(model.baseline_[0], levels, atol=0.1)
+    assert model.error_ == pytest.approx(
+        np.linalg.norm(X - model.reconstruct()) / np.linalg.norm(X)
+    )
+    assert_allclose(model.inverse_transform(model.transform(X)).T, clean + levels, atol=0.3)

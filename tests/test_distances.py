@@ -235,6 +235,12 @@ def test_labels_place_the_steps_and_channels(rng):
     assert list(found.index) == list(found.columns) == list("abc")
     assert_allclose(found, expected, atol=1e-12)
     assert sf.dtw(data[0].to_pandas(), mixed[1].to_pandas()) == pytest.approx(expected[0, 1])
+    turned = data.transpose("cell", "channel", "time")
+    for series, order in [(turned, "auto"), (list(turned), "auto"), (list(turned.values), 2)]:
+        assert_allclose(sf.pairwise_distances(series, order=order), expected, atol=1e-12)
+    days = pd.DataFrame(X[..., 0], pd.date_range("2020-01-01", periods=3))  # a profile for each day
+    assert sf.pairwise_distances(days).shape == (3, 3)
+    assert sf.pairwise_distances(days.rename(columns=lambda k: "abcdefghijkl"[k])).shape == (12, 12)
     named = [pd.Series(x[:, 0], name=name) for x, name in zip(X, "pqr")]
     assert sf.pairwise_distances(named).loc["p", "r"] == pytest.approx(
         sf.dtw(X[0, :, 0], X[2, :, 0])

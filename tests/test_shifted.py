@@ -473,3 +473,13 @@ def test_jitter_in_real_potentials(public_data, rng):
     X = np.array([trial[:, 12 - late : 244 - late] for trial, late in zip(trials, jitter)])
     model = sf.ShiftedCP(1, order=2, random_state=0).fit(X)
     assert np.corrcoef(jitter, model.shifts_[:, 0])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("level", [3, 30, 100, 1e4])
+@pytest.mark.parametrize("cls", [sf.ShiftedNMF, sf.ShiftedCP, sf.TimeWarpedCP])
+def test_a_faint_response_on_a_high_baseline_along_a_named_axis(cls, level, rng):
+    shifts = rng.uniform(-4, 4, (30, 1))
+    X = rng.uniform(0.5, 1.5, (30, 1)) * np.exp(-0.5 * ((np.arange(120) - 60 - shifts) / 7) ** 2)
+    X = X if cls.tables_only else X[..., None] * [1, 0.5, 2]
+    data = xr.DataArray(rng.normal(X + level, 0.02), dims=["trial", "time", "unit"][: X.ndim])
+    assert np.std(cls(1, random_state=0).fit(data).shifts_ - shifts) < 0.2

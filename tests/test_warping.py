@@ -320,6 +320,22 @@ def test_baselines_of_single_trials_bend_no_shift(shape, gaps, size, rng):
     assert model.score(X[40:]) == pytest.approx(-np.nansum((X[40:] - new.reconstruct()) ** 2) / 10)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("spread", "noise"), [(0.2, 0), (0.5, 0.02), (0.8, 0.02), (0.4, None)])
+def test_trials_of_unequal_strength_keep_their_shifts(spread, noise, seed):
+    rng = np.random.default_rng(seed)
+    shifts, gains = rng.integers(-3, 4, (40, 1)), 1 + rng.uniform(-spread, spread, (40, 1))
+    clean = (gains * (0.1 + pulse(STEPS - shifts, 7)))[..., None] * rng.uniform(1, 2, 8)
+    X = rng.poisson(30 * clean) if noise is None else rng.normal(clean, noise)
+    model = sf.TimeWarping(loss="poisson" if noise is None else "squared").fit(X[:30])
+    assert np.ptp(np.r_[model.shifts_, model.adapt(X[30:]).shifts_] - shifts[:, 0]) == 0
+    if noise is not None:
+        assert np.std(model.gains_ / gains[:30, 0]) < 0.01
+        assert_allclose(np.vstack([model.reconstruct(), model.predict(X[30:])]), clean, atol=0.05)
+        bare = model.template_[np.clip(STEPS - int(model.shifts_[0]), 0, 119)]
+        assert_allclose(model.gains_[0] * bare + model.baselines_[0], model.reconstruct()[0])
+
+
 @pytest.mark.parametrize("warp", WARPS)
 def test_baselines_are_fitted_only_where_there_are_some(warp, rng):
     X, places, _ = planted(warp, rng)

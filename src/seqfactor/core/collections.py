@@ -9,7 +9,8 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing
 from seqfactor.core.labels import Labels, positions_of
-from seqfactor.core.ordering import arrangement, only_names
+from seqfactor.core.ordering import arrangement, only_names, time_axis
+from seqfactor.core.parameters import is_integer
 from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
 from seqfactor.numerics.products import Array, all_finite, unfold
 from seqfactor.numerics.ragged import Ragged
@@ -76,16 +77,21 @@ def complete(values: Array, labels: Labels, who: str) -> Array:
     return values
 
 
-def one_series(x: Any, name: object, who: str) -> tuple[Array, pd.Index | None]:
+def one_series(
+    x: Any, name: object, who: str, order: Any = "auto"
+) -> tuple[Array, pd.Index | None]:
     """A series as steps x channels, and its channels' names. ``who`` asks for it."""
     try:
         values, labels = numeric(x)
         if values.ndim > 2:
             raise InputError(f"A series is steps, or steps x channels, not {values.shape}.")
-        values = in_time(complete(values, labels, who), labels, 0)
+        time = (
+            time_axis(labels, order, 0) if values.ndim == 2 and not isinstance(x, pd.Series) else 0
+        )
+        values = np.moveaxis(in_time(complete(values, labels, who), labels, time), time, 0)
     except InputError as error:
         raise InputError(f"Series {name}: {error}") from None
-    channels = labels.indexes[1] if values.ndim == 2 else None
+    channels = labels.indexes[1 - time] if values.ndim == 2 else None
     return np.ascontiguousarray(values.reshape(len(values), -1)), channels
 
 
@@ -120,9 +126,12 @@ def collection(X: Any, order: Any, who: str) -> Collection:
     if is_listed(X):
         items, names = members(X)
         keys = range(len(items)) if names is None else map(repr, names)
-        found = [one_series(item, key, who) for item, key in zip(items, keys)]
+        if order == 0:
+            raise InputError("order=0 counts the series of a list. Their own axes are 1 and 2.")
+        own = order - 1 if is_integer(order) and order > 0 else order
+        found = [one_series(item, key, who, own) for item, key in zip(items, keys)]
         count, channels = found[0][0].shape[1], found[0][1]
-        arrays = [_channels_like(values, own, count, channels) for values, own in found]
+        arrays = [_channels_like(*one, count, channels) for one in found]
         series = Ragged(
             np.ascontiguousarray(np.concatenate(arrays)), np.array(list(map(len, arrays)))
         )
@@ -133,7 +142,7 @@ def collection(X: Any, order: Any, who: str) -> Collection:
             f"{who} takes a series in each row, series x steps x channels, or a list of series; "
             f"not the shape {np.shape(X)}. Reshape your data."
         )
-    time = labels.axis(order, "order")
+    time = time_axis(labels, order, 1)
     first, *rest = (axis for axis in range(values.ndim) if axis != time)
     try:
         values = complete(values, labels, who)

@@ -83,6 +83,9 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def _sample_axis(self, labels: Labels) -> int:
         return labels.axis(self.sample_axis, "sample_axis")
 
+    def _order_axis(self, labels: Labels) -> int:
+        return labels.axis(self.order or 0, "order")
+
     def _rows_first(self, data: StoredData) -> StoredData:
         """A table with the samples as its rows."""
         return data.transposed() if self.sample_axis_ else data
@@ -123,7 +126,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
             if n_axes > 2 and self.tables_only:
                 raise InputError(f"{name} takes a table, and the data have {n_axes} axes. Use CP.")
             fitted.sample_axis_ = sample = self._sample_axis(labels)
-            fitted.order_ = None if self.order is None else labels.axis(self.order, "order")
+            fitted.order_ = None if self.order is None else self._order_axis(labels)
             self._check_values(values, labels)
             data, unit = to_data(values, labels)
             if cell_weights is not None:

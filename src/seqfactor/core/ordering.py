@@ -36,6 +36,29 @@ IDENTIFIER_NAME = re.compile(
     r"([ _.]?(id|name|symbol))?|(.*[ _.])?id|symbol",
     re.IGNORECASE,
 )
+TRIAL_NAME = re.compile(
+    r"(trial|epoch|sweep|rep|repeat|replicate|repetition|run)s?([ _.]?(id|number))?", re.IGNORECASE
+)
+
+
+def time_axis(labels: Labels, order: Any, usual: int) -> int:
+    """The axis that ``order`` names. "auto" is the usual one, unless another is plainly time.
+
+    That is an axis called time; or one of dates or days, if the usual axis holds only names.
+    """
+    if order != "auto" or order in labels.names:
+        return usual if order is None else labels.axis(order, "order")
+    timely = [
+        axis
+        for axis, (name, index) in enumerate(zip(labels.names, labels.indexes))
+        if TIME_NAME.fullmatch(str(name)) or (index is not None and index.dtype.kind in "mM")
+    ]
+    if usual in timely:
+        return usual
+    own = coordinates(labels.indexes[usual], labels.names[usual])
+    named = only_names(str(labels.names[usual])) or TRIAL_NAME.fullmatch(str(labels.names[usual]))
+    called = [axis for axis in timely if "time" in str(labels.names[axis]).lower()]
+    return [*called, *timely * bool(own is None or named or only_names(own.unit)), usual][0]
 
 
 def only_names(word: str) -> bool:

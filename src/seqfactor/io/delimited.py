@@ -193,7 +193,8 @@ def _check_widths(text: str, separator: str, first: int, width: int) -> None:
             cause = "The file may be cut short" if len(fields) < width else "Check its quoting"
             raise InputError(
                 f"Line {line + first - 1} has {counted(len(fields), 'field')} where the table has "
-                f"{width}: {separator.join(fields)[:60]!r}. {cause}; mend or remove that line."
+                f"{width}: {separator.join(fields)[:60]!r}. {cause}; mend or remove that line. "
+                "Series of unequal length need empty fields after the short ones."
             )
 
 

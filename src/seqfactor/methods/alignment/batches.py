@@ -131,9 +131,9 @@ def _batch_codes(X: Any, batch: Any, labels: Labels) -> tuple[Array, pd.Index]:
         batch = np.asarray(known[batch])  # type: ignore[call-overload]
     if isinstance(batch, pd.DataFrame) and batch.shape[1] == 1:
         batch = batch.iloc[:, 0]
-    cells = labels.indexes[0]
+    cells: Any = labels.indexes[0]
     named = isinstance(batch, pd.Series) and cells is not None and not cells.equals(batch.index)
-    if named and not isinstance(batch.index, pd.RangeIndex):
+    if named and (not isinstance(batch.index, pd.RangeIndex) or set(batch.index) == set(cells)):
         found = positions_of(cells, batch.index, "cells")
         batch = np.where(found >= 0, batch.to_numpy(object)[found], None)
     if np.shape(batch) != labels.shape[:1]:

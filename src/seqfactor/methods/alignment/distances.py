@@ -253,7 +253,7 @@ def pairwise_distances(
     max_dist: float | None = None,
     max_shift: int | None = None,
     standardize: bool = False,
-    order: int | str = 1,
+    order: int | str = "auto",
 ) -> Any:
     """Measure the distance between every two series, of one set or of two.
 
@@ -270,8 +270,8 @@ def pairwise_distances(
         As in `sbd`.
     standardize : bool, default=False
         First give each channel of each series mean 0 and variance 1.
-    order : int or str, default=1
-        The axis of time in an array or table.
+    order : int or str, default="auto"
+        The axis of time: by default one that is named so, else the second.
 
     Returns
     -------

@@ -111,8 +111,8 @@ class KShape(TransformerMixin, Clusterer):
         The largest lag to try, in steps.
     init : "random" or series, default="random"
         The first centres. Given ones are one start.
-    order : int or str, default=1
-        The axis of time in an array or table.
+    order : int or str, default="auto"
+        The axis of time: by default one that is named so, else the second.
     n_init : int, default=10
         The number of starts. With thousands of series they compete on a sample.
     max_iter : int, default=100
@@ -148,7 +148,7 @@ class KShape(TransformerMixin, Clusterer):
     _: KW_ONLY
     max_shift: Annotated[int | None, optional(COUNT)] = None
     init: Annotated[Any, _INIT] = "random"
-    order: Axis = 1
+    order: Axis = "auto"
     n_init: PositiveInt = 10
     max_iter: PositiveInt = 100
     tol: NonNegative = 1e-6
@@ -198,7 +198,7 @@ class KShape(TransformerMixin, Clusterer):
         self.labels_, self.distances_, self.shifts_ = map(given.named, (labels, distances, lags))
 
     def _first_centres(self, channels: int, width: int) -> Array:
-        given = collection(self.init, 1, "init")
+        given = collection(self.init, "auto", "init")
         if len(given.series) != self.n_clusters or (given.series.lengths > width).any():
             raise InputError(
                 f"init holds {len(given.series)} series of up to {given.series.lengths.max():,} "

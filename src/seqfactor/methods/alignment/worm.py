@@ -9,7 +9,8 @@ from scipy.spatial.distance import squareform
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.collections import complete, in_time
-from seqfactor.core.errors import InputError, counted, require_memory, warn
+from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
+from seqfactor.core.ordering import time_axis
 from seqfactor.core.parameters import COUNT, Axis, Flag, NonNegative, PositiveInt, optional
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import check_finite, numeric
@@ -42,8 +43,8 @@ class WormTensor(Consensus):
     standardize : bool, default=True
         Give each trace mean 0 and variance 1, since a baseline would pass for a shared shape.
         The R package does not.
-    order : int or str, default=0
-        The axis of time in each recording.
+    order : int or str, default="auto"
+        The axis of time in each recording: by default one that is named so, else the first.
     max_iter : int, default=300
     tol : float, default=1e-13
 
@@ -77,7 +78,7 @@ class WormTensor(Consensus):
     _: KW_ONLY
     max_shift: Annotated[int | None, optional(COUNT)] = None
     standardize: Flag = True
-    order: Axis = 0
+    order: Axis = "auto"
     max_iter: PositiveInt = 300
     tol: NonNegative = 1e-13
 
@@ -105,8 +106,13 @@ class WormTensor(Consensus):
             warn(f"{counted(int(np.sum(~seen)), 'cell')} never varied, and got no cluster.")
             own, cells = own[:, seen], cells[seen]
         present = own >= 0
-        if len(own) > 1 and present.sum(axis=0).max() < 2:
-            raise InputError("No cell is in two recordings. Give the same cell the same name.")
+        lone = ~(present & (present.sum(axis=0) > 1)).any(axis=1)
+        if len(own) > 1 and lone.any():
+            which = listing(np.flatnonzero(lone) if names is None else names[lone])
+            raise InputError(
+                f"Recording {which} shares no cell with the others. Give the same cell the same "
+                "name, or leave it out."
+            )
         require_memory(10.0 * own.size * own.shape[1], "The views", "Cluster fewer cells.")
         views = 1.0 * ((own[:, :, None] == own[:, None]) & present[:, None])
         self._agree(views, cells, names, "cell")
@@ -131,7 +137,7 @@ class WormTensor(Consensus):
         values, labels = numeric(recording)
         if values.ndim != 2:
             raise InputError(f"It must be time x cells, not {values.shape}. Reshape your data.")
-        time = labels.axis(self.order, "order")
+        time = time_axis(labels, self.order, 0)
         check_finite(values, labels)
         gaps = np.isnan(values)
         values = complete(np.where(gaps.all(time, keepdims=True), 0, values), labels, "WormTensor")

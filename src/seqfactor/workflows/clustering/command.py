@@ -29,8 +29,8 @@ from seqfactor.report.clusters import (
 )
 from seqfactor.workflows.clustering.traces import (
     Traces,
+    likely_time,
     recordings_in,
-    time_axis,
     traces_of,
     without_classes,
 )
@@ -74,7 +74,7 @@ def cluster_path(
 
 def _series(source: Path, request: Request) -> Outcome:
     data = read(source, **request.reading)
-    order = time_axis(data, 1) if request.order == "auto" else request.order
+    order = likely_time(data, 1) if request.order == "auto" else request.order
     data, notes = without_classes(data) if order in (1, "1", data.dims[1]) else (data, [])
     traces, metric = traces_of(data, order), request.metric or "sbd"
     kept, starts, series = traces.trimmed()
@@ -112,17 +112,23 @@ def _series(source: Path, request: Request) -> Outcome:
 
 def _recordings(files: list[Path], request: Request) -> Outcome:
     found: dict[str, Traces] = {}
-    order: Any = request.order
     for path in files:
         data = read(path, **request.reading)
+        if data.ndim == 2 and {"agreement", "recordings"} <= set(
+            map(str, data[data.dims[1]].values)
+        ):
+            continue  # an earlier result
         with blamed_on(path):
             if data.ndim > 2:
                 raise InputError(
                     "A recording is a table of time and cells, and this has more axes."
                 )
-            # The files of a folder are laid out alike.
-            order = time_axis(data, 0) if order == "auto" else order
+            order = likely_time(data, 0) if request.order == "auto" else request.order
             found[path.name] = traces_of(data, order)
+    if not found:
+        raise InputError(
+            "The folder holds only earlier results. Give it a table for each recording."
+        )
     tables = {name: _whole(traces) for name, traces in found.items()}
     metric = request.metric or "msbd"
     model = WormTensor(request.n_clusters, metric, max_shift=request.max_shift).fit(tables)
@@ -132,7 +138,7 @@ def _recordings(files: list[Path], request: Request) -> Outcome:
         "agreement": model.agreement_,
         "recordings": present.sum(axis=1),
     }
-    sizes = f"{counted(len(present), 'cell')} of {counted(len(files), 'recording')}"
+    sizes = f"{counted(len(present), 'cell')} of {counted(len(found), 'recording')}"
     words = [f"{sizes}, by WormTensor on {metric}."]
     words += [f"{name}: {note}" for name, traces in found.items() for note in traces.notes]
     if (faint := weights < 0.5 * weights.median()).any():

@@ -55,7 +55,7 @@ def recordings_in(folder: Path, outputs: list[Path | None]) -> list[Path]:
     return files
 
 
-def time_axis(data: xr.DataArray, usual: int) -> int:
+def likely_time(data: xr.DataArray, usual: int) -> int:
     """An axis of dates or called time; else the one whose neighbours are alike; else the usual."""
     values, labels = strip(data)
     axes = [axis for axis in range(data.ndim) if data.shape[axis] > 2] or [usual]
@@ -111,10 +111,13 @@ def traces_of(data: xr.DataArray, order: Any) -> Traces:
 
 def without_classes(data: xr.DataArray) -> tuple[xr.DataArray, list[str]]:
     """Rows of measurements, less a first or last column that holds a few whole numbers."""
-    if data.ndim == 2 and data.shape[1] > 10 and np.mean(data.values % 1 > 0) > 0.5:
+    if data.ndim == 2 and data.shape[1] > 10:
+        steps = np.abs(np.diff(data.values.astype(float))).mean(axis=0)
+        fractions = np.mean(data.values % 1 > 0) > 0.5
         for place, word in ((0, "first"), (-1, "last")):
             column = data.values[:, place]
-            if not (column % 1).any() and 1 < len(np.unique(column)) <= len(column) / 3:
+            few = not (column % 1).any() and 1 < len(np.unique(column)) <= len(column) / 2
+            if few and (fractions or steps[place] > 3 * np.fmax.reduce(steps[1:-1])):
                 kept = data[:, 1:] if place == 0 else data[:, :-1]
                 return kept, [f"The {word} column holds classes, not measurements: left out."]
     return data, []

@@ -18,6 +18,7 @@ from seqfactor.core.labels import (
     positions_of,
     sliced,
 )
+from seqfactor.core.ordering import time_axis
 from seqfactor.core.sequences import Timeline, are_several, one_or_all
 from seqfactor.core.tensors import check_finite, describe_cells, numeric, refuse_negative, to_data
 from seqfactor.methods.alignment.convolutive.canvas import ACTIVATIONS, Canvas, render
@@ -35,6 +36,7 @@ class Convolution(FactorModel):
     motifs_: Array
     activations_: Any
     gains_: Array
+    baseline_: Array | None
     feature_axis_: int
     channel_axis_: int | None
     timelines_: list[Timeline]
@@ -51,15 +53,18 @@ class Convolution(FactorModel):
 
     def _sample_axis(self, labels: Labels) -> int:
         sample = labels.axis(self.sample_axis, "sample_axis")
-        if not self.order:
+        if not self.order or (self.order == "auto" and self.sample_axis != 0):
             return sample
-        time = labels.axis(self.order, "order")
+        time = time_axis(labels, self.order, 0)
         if self.sample_axis != 0 and sample != time:
             raise InputError(
                 f"sample_axis={self.sample_axis!r} is not the axis of time, order={self.order!r}. "
                 "The samples of ConvolutiveNMF are its time steps, so give only order=."
             )
         return time
+
+    def _order_axis(self, labels: Labels) -> int:
+        return self._sample_axis(labels)
 
     def _bridged_axes(self) -> list[int]:
         return [self.sample_axis_]
@@ -87,10 +92,19 @@ class Convolution(FactorModel):
         """A new recording's activations at every step, where its rows lie, and twice its loss."""
         line = line_of(values, labels, self.sample_axis_, self.order_)
         check_step(line, self.timelines_[0])
-        grid, (rank, lags, _) = to_grid(values, line, self.channel_axis_), self.motifs_.shape
+        grid, rank = to_grid(values, line, self.channel_axis_), len(self.motifs_)
         size = 8.0 * (5 * grid.size + 10 * len(grid) * rank * self.n_shifts_)
         require_memory(size, "These activations", "Pass the recording in parts.")
-        level = float(np.nanmean(grid, dtype=np.float64))
+        if self.baseline_ is None:
+            return self._activate(grid, line, unit)
+        found = self._activate((grid - self.baseline_ / unit).clip(0), line, unit)[0]
+        return found, line, self._in_units(self._squares(values, found, line, unit), unit)
+
+    def _squares(self, values: Array, activations: Array, line: Timeline, unit: float) -> float:
+        return float(np.nansum((values - self._rendered(activations, line) / unit) ** 2))
+
+    def _activate(self, grid: Array, line: Timeline, unit: float) -> tuple[Array, Timeline, float]:
+        (rank, lags, _), level = self.motifs_.shape, float(np.nanmean(grid, dtype=np.float64))
         if not level:
             return np.zeros((len(grid), rank, self.n_shifts_)), line, 0.0
         canvas = Canvas([grid], lags, self.n_shifts_, level)
@@ -131,7 +145,9 @@ class Convolution(FactorModel):
         )
         state = [self.motifs_.T, np.moveaxis(activations.reshape(steps, rank, -1), 2, 0)]
         cells = render([*state, self.gains_[:, None]], np.empty(shape))
-        return from_grid(cells[..., :features].swapaxes(0, 1), line, self.channel_axis_)
+        grid = cells[..., :features].swapaxes(0, 1)
+        grid += 0.0 if self.baseline_ is None else self.baseline_
+        return from_grid(grid, line, self.channel_axis_)
 
     def _score_names(self) -> pd.Index:
         names = component_names(self.n_components_)

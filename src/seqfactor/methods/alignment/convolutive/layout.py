@@ -47,7 +47,9 @@ def from_grid(grid: Array, line: Timeline, channel: int | None) -> Array:
 
 
 def joined(
-    recordings: list[Any], order: int | str, check: Callable[[Array, Labels], None]
+    recordings: list[Any],
+    find_time: Callable[[Labels], int],
+    check: Callable[[Array, Labels], None],
 ) -> tuple[Any, list[Labels]]:
     """Recordings end to end, arranged as the first is; and each one's labels."""
     arrays: list[Array] = []
@@ -61,7 +63,7 @@ def joined(
                 check_finite(values, labels)
             check(values, labels)
             if not found:
-                time = labels.axis(order, "order")
+                time = find_time(labels)
             else:
                 values, labels = match(values, labels, found[0], time)
                 expected = found[0].along(time, values.shape[time], None).shape

@@ -1,5 +1,6 @@
 """Non-negative motifs that recur in time, in a table or a tensor."""
 
+from copy import copy
 from dataclasses import KW_ONLY, replace
 from math import sqrt
 from typing import Annotated, Any, Self
@@ -93,6 +94,9 @@ class ConvolutiveNMF(Convolution):
         The charge on the activations of unit motifs, in units of the data's root mean square.
         Without one, a smooth motif comes out too narrow and its activations blurred. "auto"
         takes the size of the noise; or 0 for ``loss="is"``, ``solver="mu"`` and plain NMF.
+    baseline : bool or "auto", default="auto"
+        Under the squared error, add a steady level for each feature: its lowest tenth's top. "auto"
+        does if those levels are most of the data's sum, and take a fifth off the squared error.
     init : {"search", "random"}, model or dict, default="search"
         "search" moves motifs that touch an edge of their window and replaces weak ones. A dict
         has ``"motifs"``, and may have ``"activations"`` and ``"gains"``, shaped as the attributes.
@@ -107,8 +111,9 @@ class ConvolutiveNMF(Convolution):
         Stop when a sweep lowers the objective by less than this share of it.
     solver : {"auto", "mu"}, default="auto"
         "mu" is the plain multiplicative update from a random or given start, and is far slower.
-    order : axis or None, default=0
-        The axis of time. Its labels place the rows; None takes them as they stand.
+    order : axis or None, default="auto"
+        The axis of time: by default one that is named so, else the first. Its labels place the
+        rows; None takes them as they stand.
     channel_axis : axis, optional
         The channels of a tensor. By default the features are the axis after time (before it, if
         time is last), and the channels are the other.
@@ -125,6 +130,7 @@ class ConvolutiveNMF(Convolution):
         How strongly each motif begins at each step, in the data's units.
     gains_ : array of shape (n_channels, n_components)
         Columns of unit length. A table has one channel.
+    baseline_ : array of shape (n_channels, n_features), or None
     factors_, weights_
         For each axis, a summary with unit columns: the activations summed over shifts (whose
         lengths are the weights), the motifs' lengths over lags, and the gains.
@@ -159,12 +165,14 @@ class ConvolutiveNMF(Convolution):
     n_feature_shifts: PositiveInt = 1
     loss: Annotated[str, one_of(*BETAS)] = "frobenius"
     l1: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
+    baseline: Annotated[bool | str, one_of(True, False, "auto")] = "auto"
     init: Annotated[Any, _INIT] = "search"
     fixed: Axes = ()
     n_init: PositiveInt = 1
     max_iter: PositiveInt = 2000
     tol: NonNegative = 1e-4
     solver: Annotated[str, one_of("auto", "mu")] = "auto"
+    order: OptionalAxis = "auto"
     channel_axis: OptionalAxis = None
     random_state: Seed = None
 
@@ -173,21 +181,56 @@ class ConvolutiveNMF(Convolution):
         if not are_several(X):
             return self._fit_array(X)
         check_fields(self)
-        whole, parts = joined(X, self.order or self.sample_axis, self._check_values)
+        whole, parts = joined(X, self._sample_axis, self._check_values)
         return self._fit_array(whole, parts=parts)
 
     def _fit(
         self, data: StoredData, labels: Labels, unit: float, parts: list[Labels] | None = None
     ) -> None:
-        time, beta, textbook = self.sample_axis_, BETAS[self.loss], self.solver == "mu"
-        self.order_ = None if self.order is None else time
+        time, beta = self.sample_axis_, BETAS[self.loss]
         self.feature_axis_, self.channel_axis_ = roles(labels, time, self.channel_axis)
         self.several_, self.beta_ = parts is not None, beta
         values = data.to_array()
         arrays, self.timelines_ = split(values, parts or [labels], time, self.order)
         grids = [to_grid(a, line, self.channel_axis_) for a, line in zip(arrays, self.timelines_)]
-        rank, lags, shifts = self._sizes(grids)
-        level = float(np.nansum(values, dtype=np.float64)) / data.n_observed
+        self._sizes(grids)
+        floor, self.baseline_, doubt = self._floor(grids), None, None
+        if floor is None or self.baseline == "auto":
+            doubt = self._solve(grids, labels, unit)
+        if floor is not None:
+            other = copy(self)
+            other.baseline_ = floor * unit
+            its_doubt = other._solve([(grid - floor).clip(0) for grid in grids], labels, unit)
+            recordings = zip(arrays, other._each_activation(), self.timelines_)
+            squares = sum(other._squares(*recording, unit) for recording in recordings)
+            other.error_ = sqrt(squares / data.sum_squares)
+            other.divergence_ = self._in_units(squares, unit) / 2
+            if self.baseline != "auto" or other.error_**2 < 0.8 * self.error_**2:
+                vars(self).update(vars(other))
+                doubt = its_doubt
+        record(self, self.history_, self.converged_)
+        if doubt:
+            warn(doubt)
+
+    def _floor(self, grids: list[Array]) -> Array | None:
+        """Each feature's steady level, if one is to be tried."""
+        auto = self.baseline == "auto"
+        if self.baseline and not auto and self.loss != "frobenius":
+            raise InputError("baseline=True needs loss='frobenius'.")
+        usual = self.loss == "frobenius" and self.solver != "mu" and self.n_lags > 1
+        if not self.baseline or (auto and not usual):
+            return None
+        rows = np.concatenate([grid[:: 1 + len(grid) // 2000] for grid in grids])
+        ranked, seen = np.sort(rows, axis=0), np.sum(~np.isnan(rows), axis=0, keepdims=True)
+        floor = np.nan_to_num(np.take_along_axis(ranked, seen // 10, 0)[0].astype(np.float64))
+        most = np.sum(floor * seen) > 0.5 * np.nansum(rows, dtype=np.float64)
+        return floor if (most or not auto) and (ranked > floor).any() else None
+
+    def _solve(self, grids: list[Array], labels: Labels, unit: float) -> str | None:
+        """Store the fit, and return any doubt about it."""
+        (rank, lags, shifts), beta, textbook = self._sizes(grids), self.beta_, self.solver == "mu"
+        total = sum(np.nansum(grid, dtype=np.float64) for grid in grids)
+        level = float(total / sum(np.count_nonzero(~np.isnan(grid)) for grid in grids))
         canvas = Canvas(grids, lags, shifts, level)
         self.level_, self.n_shifts_ = level * unit, shifts
 
@@ -201,7 +244,7 @@ class ConvolutiveNMF(Convolution):
         l1 = (0.0 if plain else None) if self.l1 == "auto" else min(float(self.l1), 1e30)
         driver = Driver(self.max_iter, self.tol, solver.floor, not textbook, explore=False)
         run = solver.fit(starts, l1, driver)
-        record(self, np.sqrt(run.history), run.converged)
+        self.history_, self.converged_ = np.sqrt(run.history), run.converged
 
         self.l1_ = solver.threshold / sqrt(canvas.sum_squares / canvas.n_observed)
         motifs, activations, gains = normalised(run.state)
@@ -215,7 +258,8 @@ class ConvolutiveNMF(Convolution):
             raise InputError(f"l1={self.l1} leaves no activations. Lower it, or give 'auto'.")
         if _is_redundant(normalised([motifs, activations, gains]), canvas, beta):
             remedy = "Lower n_components or l1." if l1 else "Lower n_components."
-            warn(f"At least one of the {rank} components is redundant. {remedy}")
+            return f"At least one of the {rank} components is redundant. {remedy}"
+        return None
 
     def _sizes(self, grids: list[Array]) -> tuple[int, int, int]:
         """The numbers of components, lags and shifts, if they suit the data and the memory."""

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from math import prod, sqrt
-from re import IGNORECASE, fullmatch
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from seqfactor.core.errors import (
 from seqfactor.core.labels import (
     Labels,
 )
+from seqfactor.core.ordering import TRIAL_NAME, time_axis
 from seqfactor.core.parameters import (
     NON_NEGATIVE,
     Flag,
@@ -51,7 +51,6 @@ from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import row_squares
 
 Baseline = Annotated[bool | str, one_of(True, False, "auto")]
-_TRIALS = r"(trial|epoch|sweep|rep|repeat|replicate|repetition|run)s?([ _.]?(id|number))?"
 
 
 class _Attempt(NamedTuple):
@@ -84,6 +83,7 @@ class ShiftedModel(Fitted):
     max_iter: PositiveInt = 2000
     tol: NonNegative = 1e-6
     shrinkage: NonNegative = 0.1
+    order: OptionalAxis = "auto"
     sample_axis: OptionalAxis = None  # type: ignore[assignment]
     random_state: Seed = None
 
@@ -92,20 +92,18 @@ class ShiftedModel(Fitted):
     @abstractmethod
     def _nonnegative_axes(self, labels: Labels) -> list[int]: ...
 
-    def _time_axis(self, labels: Labels) -> int:
-        return 0 if self.order is None else labels.axis(self.order, "order")
+    def _order_axis(self, labels: Labels) -> int:
+        return time_axis(labels, self.order, 0)
 
     def _default_axis(self, candidates: list[int], time: int) -> int:
         return candidates[0]
 
     def _named_trials(self, labels: Labels) -> int | None:
-        named = (
-            d for d, name in enumerate(labels.names) if fullmatch(_TRIALS, str(name), IGNORECASE)
-        )
-        return next((axis for axis in named if axis != self._time_axis(labels)), None)
+        named = (d for d, name in enumerate(labels.names) if TRIAL_NAME.fullmatch(str(name)))
+        return next((axis for axis in named if axis != self._order_axis(labels)), None)
 
     def _sample_axis(self, labels: Labels) -> int:
-        time, named = self._time_axis(labels), self._named_trials(labels)
+        time, named = self._order_axis(labels), self._named_trials(labels)
         others = [axis for axis in range(len(labels.shape)) if axis != time]
         if self.sample_axis is None:
             return self._default_axis(others, time) if named is None else named
@@ -142,7 +140,7 @@ class ShiftedModel(Fitted):
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         rank, rng, array = self.n_components, generator(self.random_state), data.to_array()
-        self.timeline_, self.n_components_ = timeline(array, labels, self.order), rank
+        self.timeline_, self.n_components_ = timeline(array, labels, self.order_), rank
         self.nonnegative_axes_, length = self._nonnegative_axes(labels), self.timeline_.length
         first = self.sample_axis_
         need = 64.0 * array.size + 8.0 * rank * (rank * 50 + length * (8 * data.shape[first] + 40))
@@ -197,8 +195,11 @@ class ShiftedModel(Fitted):
             Driver(self.max_iter, self.tol, FLOOR, explore=False),
             self.baseline == "auto",
         )
-        course = Course(rank, self.n_init, self.shrinkage, auto, self.prune, driver, rng)
-        sweep = with_baseline(sweep) if self.baseline and not auto else sweep
+        # A signal this small beside its levels would be lost in any fit that had no baseline.
+        evident = auto and reaches[0] > 0 and sweep.varying(values) < 0.003 * sweep.total
+        open_question = auto and not evident
+        course = Course(rank, self.n_init, self.shrinkage, open_question, self.prune, driver, rng)
+        sweep = with_baseline(sweep) if self.baseline and not open_question else sweep
         with (
             warnings.catch_warnings(action="ignore", category=SeqfactorWarning)
             if quiet

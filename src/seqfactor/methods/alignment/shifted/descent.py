@@ -99,6 +99,11 @@ class Sweep(Descent):
     def n_observed(self) -> float:
         return self.values.size if self.mask is None else float(self.mask.sum())
 
+    def varying(self, values: Array) -> float:
+        """The sum of squares of values like the data, about each record's own level."""
+        lengths = values.shape[2] if self.mask is None else self.mask.sum(axis=2).clip(1)
+        return float(np.vdot(values, values) - np.sum(values.sum(axis=2) ** 2 / lengths))
+
     @property
     def sketch(self) -> Sketch | None:
         if self.basis is None:

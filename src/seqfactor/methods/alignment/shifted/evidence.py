@@ -130,8 +130,7 @@ def needs_baseline(sweep: Sweep, without: Found, tried: Found) -> bool:
     # Slow noise gives every record a level, and the next pattern in those shows how large.
     levels = rest.sum(axis=2) / np.sqrt(lengths)
     drift = np.sum((leading_rows(levels, 1) @ levels) ** 2) if levels.any() else 0.0
-    model = np.subtract(sweep.values, rest, out=rest)
-    varying = np.vdot(model, model) - np.sum(model.sum(axis=2) ** 2 / lengths)
+    varying = sweep.varying(np.subtract(sweep.values, rest, out=rest))
     return bool(gain > max(3 * drift / sweep.total, 0.01 * min(error, varying / sweep.total)))
 
 

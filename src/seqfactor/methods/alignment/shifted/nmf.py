@@ -39,8 +39,9 @@ class ShiftedNMF(ShiftedModel):
         Stop when a sweep lowers the objective by less than this share of it.
     shrinkage : float, default=0.1
         As for `CP`: with gaps, a weak ridge that keeps unseen cells from running away.
-    order : int, str or None, default=0
-        The time axis. Its labels sort it and give the units; None takes the rows as they stand.
+    order : int, str or None, default="auto"
+        The time axis: by default one that is named so, else the first. Its labels sort it and give
+        the units; None takes the rows as they stand.
     sample_axis : int or str, optional
         The axis whose slices are shifted, and which ``transform`` extends: here, the other one.
     random_state : int, Generator or None, default=None

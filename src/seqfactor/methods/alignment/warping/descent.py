@@ -71,7 +71,12 @@ class Fit(NamedTuple):
 
 def _levelled(trials: Trials) -> Trials:
     """Counts, scaled so that their squared error is close to the Poisson deviance."""
-    values = (trials.values - trials.means) / np.sqrt(trials.means.clip(1e-9))
+    expected = np.sum(trials.seen * trials.means, (1, 2), keepdims=True)
+    gains = trials.values.sum((1, 2), keepdims=True) / expected.clip(1e-100)
+    gains /= gains.mean()
+    # Trials that differ in gain would pass for noise, and hide their timing.
+    values = trials.values / gains.clip(0.3) if gains.std() > 0.1 else trials.values
+    values = (values - trials.means) / np.sqrt(trials.means.clip(1e-9))
     return Trials(values * trials.seen if trials.gappy else values, trials.seen, trials.reach)
 
 

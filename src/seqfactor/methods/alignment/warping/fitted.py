@@ -12,8 +12,8 @@ from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import in_order_of, match, positions_of
 from seqfactor.core.sequences import Timeline
 from seqfactor.core.tensors import check_finite, numeric, refuse_negative
-from seqfactor.methods.alignment.warping.baselines import floating_warps
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
+from seqfactor.methods.alignment.warping.levels import Levels, floating_warps
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.search import new_warps
 from seqfactor.methods.alignment.warping.spikes import checked_span, column, spike_times
@@ -63,12 +63,17 @@ class FittedWarps(Estimator):
     trial_loss_: float
     template_: Array
     times_: Array
+    levels_: Any
+    gains_: Any
     baselines_: Any
 
-    def _keep(self, warps: Warps, marks: Array, baselines: Array | None) -> None:
-        """The baselines are as the solvers see them."""
-        shape, size = (len(marks), *self.template_.shape[1:]), Scaling(*self.scaling_).size
-        self.baselines_ = None if baselines is None else size * baselines.reshape(shape)
+    def _keep(self, warps: Warps, marks: Array, levels: Levels | None) -> None:
+        self.levels_ = self.gains_ = self.baselines_ = None
+        if levels is not None:
+            scaling, shape = Scaling(*self.scaling_), (len(marks), *self.template_.shape[1:])
+            raw = scaling.size * levels.baselines + (1 - levels.gains) * scaling.baseline
+            self.levels_, self.gains_ = tuple(levels), levels.gains.ravel()
+            self.baselines_ = raw.reshape(shape)
         (knots, delays), step = warps, self.timeline_.step
         self.warps_, self.signatures_ = tuple(warps), marks
         self.knots_ = self.times_[0] + step * np.stack([knots, knots - delays], axis=2)
@@ -111,8 +116,8 @@ class FittedWarps(Estimator):
         if new.any():
             price, small = Penalties(*self.penalties_).price, 1e-6 * self.trial_loss_
             trials = scaling.trials(values, gappy, self.reach_, np.flatnonzero(new))
-            search = new_warps if self.baselines_ is None else floating_warps
-            found = search(trials, self._template(), price, self.size_, small)
+            given = trials, self._template(), price, self.size_, small
+            found = floating_warps(*given, self.levels_[2]) if self.levels_ else new_warps(*given)
             warps.knots[new], warps.delays[new] = found
         return warps
 
@@ -123,15 +128,19 @@ class FittedWarps(Estimator):
             aligned[(sources < -1e-9) | (sources > warps.length - 1 + 1e-9)] = np.nan
         return aligned
 
-    def _baselines(self, values: Array, gappy: bool, warps: Warps) -> Array | None:
-        """Those of any trials, as the solvers see them."""
-        if self.baselines_ is None:
+    def _levels(self, values: Array, gappy: bool, warps: Warps) -> Levels | None:
+        if self.levels_ is None:
             return None
-        return Scaling(*self.scaling_).trials(values, gappy, 0).baselines(warps, self._template())
+        trials = Scaling(*self.scaling_).trials(values, gappy, 0)
+        return Levels.of(trials, warps.applied(self._template()), self.levels_[2])
 
-    def _modelled(self, warps: Warps, baselines: Array | None) -> Array:
+    def _fitted(self, warps: Warps, levels: Levels | None) -> Array:
+        """As the solvers see it."""
         fitted = warps.applied(self._template())
-        return Scaling(*self.scaling_).restored(fitted if baselines is None else fitted + baselines)
+        return fitted if levels is None else levels.applied(fitted)
+
+    def _modelled(self, warps: Warps, levels: Levels | None) -> Array:
+        return Scaling(*self.scaling_).restored(self._fitted(warps, levels))
 
     def transform(self, X: Any) -> Any:
         """Trials of the fitted units, each aligned to the template by its own best warp."""
@@ -141,15 +150,13 @@ class FittedWarps(Estimator):
     def predict(self, X: Any) -> Any:
         """The model's version of these trials: the template, through each one's best warp."""
         values, gappy, layout, warps, dtype = self._new_trials(X)
-        fitted = self._modelled(warps, self._baselines(values, gappy, warps))
+        fitted = self._modelled(warps, self._levels(values, gappy, warps))
         return _like(layout.attach(fitted, dtype), X)
 
     def reconstruct(self) -> Any:
         """The model's version of the fitted trials, gaps included."""
-        layout, baselines = self._layout(), self.baselines_
-        if baselines is not None:
-            baselines = baselines.reshape(len(baselines), 1, -1) / Scaling(*self.scaling_).size
-        return layout.attach(self._modelled(Warps(*self.warps_), baselines), self.dtype_)
+        layout, levels = self._layout(), self.levels_ and Levels(*self.levels_)
+        return layout.attach(self._modelled(Warps(*self.warps_), levels), self.dtype_)
 
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean loss of a trial, each at its best warp.
@@ -158,9 +165,8 @@ class FittedWarps(Estimator):
         """
         values, gappy, _, warps, _ = self._new_trials(X)
         scaling = Scaling(*self.scaling_)
-        trials, baselines = scaling.trials(values, gappy, 0), self._baselines(values, gappy, warps)
-        trials = trials if baselines is None else trials.less(baselines)
-        loss = loss_of(trials, warps, self._template())
+        fitted = self._fitted(warps, self._levels(values, gappy, warps))
+        loss = loss_of(scaling.trials(values, gappy, 0), fitted)
         return -loss * scaling.loss_unit / len(values)
 
     def adapt(self, X: Any) -> Self:
@@ -172,7 +178,7 @@ class FittedWarps(Estimator):
         other.labels_, other.dtype_ = labels, dtype
         other.timeline_ = layout.relabelled(labels).line
         marks = Scaling(*self.scaling_).signatures(values)
-        other._keep(warps, marks, self._baselines(values, gappy, warps))
+        other._keep(warps, marks, self._levels(values, gappy, warps))
         return other
 
     def _other_units(self, X: Any, counts: bool) -> tuple[Array, bool, Layout, Warps, str]:
@@ -232,8 +238,8 @@ class FittedWarps(Estimator):
         """How well the fitted warps predict other units of the same trials: held-out R^2.
 
         Each trial is predicted by a template of those units that other trials made. For a Poisson
-        loss it is the share of the deviance. Compare with a fit at ``max_shift=0``. A model with
-        baselines takes each trial's means off first.
+        loss it is the share of the deviance. Compare with a fit at ``max_shift=0``. A model that
+        rescales takes each trial's means off first.
         """
         self._check_fitted()
         counts = Scaling(*self.scaling_).counts
@@ -241,8 +247,8 @@ class FittedWarps(Estimator):
         trials = Scaling.of(values, counts).trials(values, gappy, 0)
         if len(trials) < 2:
             raise InputError("One trial has no others to be predicted from. Give several.")
-        if self.baselines_ is not None:
-            trials = trials.less(trials.own_means(trials.values))
+        if self.levels_ is not None:
+            trials = Levels(np.ones(1), trials.own_means(trials.values), 0).removed(trials)
         return held_out_share(trials, warps)
 
     def align_spikes(

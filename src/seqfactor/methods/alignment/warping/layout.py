@@ -8,11 +8,9 @@ import numpy as np
 
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import Labels
-from seqfactor.core.ordering import TIME_NAME, coordinates
+from seqfactor.core.ordering import TIME_NAME, TRIAL_NAME, coordinates
 from seqfactor.core.sequences import Timeline, timeline
 from seqfactor.numerics.products import Array
-
-_TRIAL_NAME = re.compile(r"(trial|epoch|sweep|repeat)s?([ _.]?(id|number))?", re.IGNORECASE)
 
 
 def find_axes(labels: Labels, sample_axis: Any, order: Any) -> tuple[int, int]:
@@ -36,7 +34,7 @@ def find_axes(labels: Labels, sample_axis: Any, order: Any) -> tuple[int, int]:
                 return axis
         return None
 
-    sample = free(_TRIAL_NAME) if sample is None else sample
+    sample = free(TRIAL_NAME) if sample is None else sample
     time = free(TIME_NAME) if time is None else time
     sample = free() if sample is None else sample
     time = free() if time is None else time

@@ -24,10 +24,10 @@ from seqfactor.core.parameters import (
     or_auto,
 )
 from seqfactor.core.tensors import numeric, warn_of_empty
-from seqfactor.methods.alignment.warping.baselines import with_baselines
 from seqfactor.methods.alignment.warping.descent import fit_warps
 from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked, result_type
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
+from seqfactor.methods.alignment.warping.levels import Levels, with_levels
 from seqfactor.methods.alignment.warping.scaling import Scaling
 from seqfactor.methods.alignment.warping.spikes import bin_spikes
 
@@ -66,9 +66,9 @@ class TimeWarping(TransformerMixin, FittedWarps):
     smoothness, warp_reg : float or "auto", default="auto"
         "auto" sets them by the noise, and by how far the trials prove to differ in timing.
     l2 : float, default=0
-    baseline : bool or "auto", default="auto"
-        Give each unit a constant of its own in each trial. "auto" does if that removes over a
-        twentieth of the squared error beyond chance; never for "poisson".
+    rescale : bool or "auto", default="auto"
+        Give each trial a gain, and each of its units a baseline. "auto" does if that removes over
+        a twentieth of the squared error beyond chance; never for "poisson".
     edge : {"repeat", "nan"}, default="repeat"
         What an aligned trial holds where it was not recorded: its first or last value, or NaN.
     max_iter : int, default=200
@@ -87,8 +87,8 @@ class TimeWarping(TransformerMixin, FittedWarps):
         The template's times in ``unit_``: that of the labels, or "steps".
     shifts_ : array of shape (n_trials,)
         Each trial's mean delay in ``unit_``. Positive is later than the template.
-    baselines_ : array of shape (n_trials, n_units) or (n_trials,), or None
-        What each trial adds to the template.
+    gains_, baselines_ : arrays with a row for each trial, or None
+        If the trials were rescaled, each is its gain times the warped template, plus its baselines.
     stretches_ : array of shape (n_trials,)
         How many times longer than the template each trial takes.
     knots_ : array of shape (n_trials, 2 + interior knots, 2)
@@ -121,7 +121,7 @@ class TimeWarping(TransformerMixin, FittedWarps):
     smoothness: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
     warp_reg: Annotated[Any, or_auto(NON_NEGATIVE)] = "auto"
     l2: NonNegative = 0.0
-    baseline: Annotated[bool | str, one_of(True, False, "auto")] = "auto"
+    rescale: Annotated[bool | str, one_of(True, False, "auto")] = "auto"
     edge: Annotated[str, one_of("repeat", "nan")] = "repeat"
     max_iter: PositiveInt = 200
     tol: NonNegative = 1e-4
@@ -184,9 +184,9 @@ class TimeWarping(TransformerMixin, FittedWarps):
         sample, time = find_axes(labels, self.sample_axis, self.order)
         layout = Layout.of(given, labels, sample, time, self.order is None)
         counts = self.loss == "poisson"
-        baseline = self.baseline if isinstance(self.baseline, str) else bool(self.baseline)
-        if counts and baseline is True:
-            raise InputError("Baselines are added, which loss='poisson' cannot do. Use 'squared'.")
+        rescale = self.rescale if isinstance(self.rescale, str) else bool(self.rescale)
+        if counts and rescale is True:
+            raise InputError("rescale=True adds baselines, so it needs loss='squared'.")
         values, gappy = checked(given, layout, counts)
         count, length, width = values.shape
         self.reach_, self.size_ = self._limits(count, length)
@@ -206,7 +206,7 @@ class TimeWarping(TransformerMixin, FittedWarps):
             price = min(price if counts else price / scaling.size, 1e20)
         ridge = float(self.l2 * per_trial)
         settings = self.size_, stiffness, price, ridge, self.max_iter, self.tol
-        fit, baselines = with_baselines(trials, lambda own: fit_warps(own, *settings), baseline)
+        fit, levels = with_levels(trials, lambda own: fit_warps(own, *settings), rescale)
 
         self.timeline_, self.sample_axis_, self.order_ = layout.line, sample, time
         self.labels_, self.n_features_in_ = labels, prod(labels.shape) // count
@@ -219,7 +219,8 @@ class TimeWarping(TransformerMixin, FittedWarps):
         self.warp_reg_ = float(fit.penalties.price) / per_area * scaling.loss_unit
         self.explained_, self.trial_loss_ = 1 - fit.loss / trials.total, fit.loss / count
         back = np.argsort(dealt)
-        self._keep(fit.warps.take(back), marks, None if baselines is None else baselines[back])
+        levels = levels and Levels(levels.gains[back], levels.baselines[back], levels.trust)
+        self._keep(fit.warps.take(back), marks, levels)
         record(self, fit.history, fit.converged, "Raise max_iter, or ask for a simpler warp.")
         self._warn_of_limit()
         for axis in range(given.ndim) if gappy else ():

@@ -159,12 +159,6 @@ class Trials:
             1
         )
 
-    def baselines(self, warps: Warps, template: Array) -> Array:
-        return self.own_means(self.values - warps.applied(template))
-
-    def less(self, baselines: Array) -> Trials:
-        return replace(self, values=self.values - baselines * self.seen, floating=True)
-
     def least(self, visits: int) -> int:
         """The fewest trials to give a thread that goes through each of them so many times."""
         return 1 + _PART // (visits * self.length * (self.values.shape[2] + 20))

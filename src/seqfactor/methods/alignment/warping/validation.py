@@ -10,9 +10,8 @@ from seqfactor.numerics.warps import hold_ends
 _FOLDS = 10
 
 
-def loss_of(trials: Trials, warps: Warps, template: Array) -> float:
+def loss_of(trials: Trials, fitted: Array) -> float:
     """The squared error, or the Poisson deviance, of the observed cells."""
-    fitted = warps.applied(template)
     if not trials.counts:
         return float(np.sum(trials.seen * (trials.values - fitted) ** 2))
     return trials.constant + 2 * float(
@@ -29,5 +28,5 @@ def held_out_share(trials: Trials, warps: Warps) -> float:
         rest, theirs = trials.take(~out), warps.take(~out)
         sums = rest.sums(theirs)
         template = hold_ends(rest.template(theirs, penalties, sums)[0], sums.diagonal, 0.1)
-        loss += loss_of(trials.take(out), warps.take(out), template)
+        loss += loss_of(trials.take(out), warps.take(out).applied(template))
     return 1 - loss / trials.total
