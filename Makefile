@@ -8,7 +8,7 @@ demo: .venv/.core
 	$(BIN)/seqfactor demo --force
 
 test: .venv/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.dev .venv/.ssalib
 	$(BIN)/ruff check .
@@ -31,6 +31,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# uv installs the peers, PyTorch among them, several times faster than pip.
 .venv/.test .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]'
 	touch $@

@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import prod, sqrt
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -168,7 +168,11 @@ class ShiftedModel(Fitted):
                 f"{best.reach:g}, so the data may hold larger ones. Raise max_shift."
             )
         self.sample_axis_, self.max_shift_, run = best.axis, best.reach, best.run
-        record(self, np.sqrt(np.maximum(np.array(run.history) - CUSHION, 0)), run.converged)
+        record(
+            self,
+            np.sqrt(best.sweep.share * (np.array(run.history) - CUSHION).clip(0)),
+            run.converged,
+        )
         self._finish(best.sweep, Parts.of(run.state), best.scale * unit)
 
     def _attempt(
@@ -196,10 +200,12 @@ class ShiftedModel(Fitted):
             self.baseline == "auto",
         )
         # A signal this small beside its levels would be lost in any fit that had no baseline.
-        evident = auto and reaches[0] > 0 and sweep.varying(values) < 0.003 * sweep.total
+        share = sweep.varying(values) / (0.003 * sweep.total)
+        evident = auto and reaches[0] > 0 and share < 1
         open_question = auto and not evident
         course = Course(rank, self.n_init, self.shrinkage, open_question, self.prune, driver, rng)
-        sweep = with_baseline(sweep) if self.baseline and not open_question else sweep
+        if self.baseline and not open_question:
+            sweep = replace(with_baseline(sweep), share=min(max(share, 1e-9), 1.0))
         with (
             warnings.catch_warnings(action="ignore", category=SeqfactorWarning)
             if quiet

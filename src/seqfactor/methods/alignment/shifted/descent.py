@@ -87,6 +87,7 @@ class Sweep(Descent):
     restraint: float = 0.0
     flat: int = 0  # 1 if the last waveform is held at a constant, to carry each slice's level
     basis: Array | None = None  # of a sketch, for a quick search
+    share: float = 1.0  # of the total, against which errors count: a high baseline is left out
     cache: dict[str, Array] = field(default_factory=dict)
 
     @property
@@ -94,6 +95,10 @@ class Sweep(Descent):
         if "total" not in self.cache:
             self.cache["total"] = np.array(np.vdot(self.values, self.values) + 1e-200)
         return float(self.cache["total"])
+
+    @property
+    def yardstick(self) -> float:
+        return self.share * self.total
 
     @property
     def n_observed(self) -> float:
@@ -162,7 +167,7 @@ class Sweep(Descent):
         pull, circle = self.restraint * waveforms, self.circle
         if circle.size > circle.length:
             # A prior under which a step of a waveform is about as large as its values.
-            weight = 3 * circle.length / (self.values.size * self.total)
+            weight = 3 * circle.length / (self.values.size * self.yardstick)
             beyond = np.arange(circle.margin + circle.length - circle.size, circle.margin + 1)
             steps = weight * (waveforms[:, beyond] - waveforms[:, beyond - 1])
             pull[:, beyond] += steps
@@ -185,11 +190,11 @@ class Sweep(Descent):
             error = float(np.vdot(rest, rest))
             if len(rest) < len(self.values):
                 error += self.total - float(np.vdot(small.values, small.values))
-        return max(error, 0.0) / self.total * (1 + self._penalty(parts)) + CUSHION
+        return max(error, 0.0) / self.yardstick * (1 + self._penalty(parts)) + CUSHION
 
     def strength(self, parts: Parts, objective: float) -> float:
         """The penalty's weight beside the squared error, at which a step lowers their product."""
-        return (objective - CUSHION) * self.total / (1 + self._penalty(parts)) ** 2
+        return (objective - CUSHION) * self.yardstick / (1 + self._penalty(parts)) ** 2
 
     def constrain(self, state: State, origin: State) -> State:
         signs = self.signs

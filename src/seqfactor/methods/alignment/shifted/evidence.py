@@ -32,7 +32,7 @@ def noise_levels(sweep: Sweep, parts: Parts, rest: Array) -> Array:
     slow drifts and wild trials are not taken for white noise of one size.
     """
     circle, seen = sweep.circle, sweep.n_observed
-    usual = (np.vdot(rest, rest) + 1e-12 * sweep.total) / seen
+    usual = (np.vdot(rest, rest) + 1e-12 * sweep.yardstick) / seen
     slopes = np.roll(parts.waveforms, -1, axis=1) - np.roll(parts.waveforms, 1, axis=1)
     weights = parts.mixing._replace(loads=1.0 * (parts.loads != 0), gains=parts.gains**2)
     shown = np.ones_like(rest) if sweep.mask is None else sweep.mask
@@ -70,7 +70,7 @@ def chance(sweep: Sweep, parts: Parts, levels: Array) -> tuple[Array, Array]:
         beyond = np.ptp(parts.side(axis)[1], axis=1) * bool(
             sweep.circle.margin
         )  # steps of waveform
-        scale = (sweep.limits[axis] > 0) / sweep.total
+        scale = (sweep.limits[axis] > 0) / sweep.yardstick
         mean[axis] = scale * (gains.sum(axis=1) + beyond * typical[:, 0])
         variance[axis] = (
             2 * scale**2 * (np.sum(gains * noise, axis=1) + beyond * typical[:, 0] ** 2)
@@ -131,7 +131,9 @@ def needs_baseline(sweep: Sweep, without: Found, tried: Found) -> bool:
     levels = rest.sum(axis=2) / np.sqrt(lengths)
     drift = np.sum((leading_rows(levels, 1) @ levels) ** 2) if levels.any() else 0.0
     varying = sweep.varying(np.subtract(sweep.values, rest, out=rest))
-    return bool(gain > max(3 * drift / sweep.total, 0.01 * min(error, varying / sweep.total)))
+    return bool(
+        gain > max(3 * drift / sweep.yardstick, 0.01 * min(error, varying / sweep.yardstick))
+    )
 
 
 def pinned(sweep: Sweep, parts: Parts) -> float:
