@@ -206,7 +206,7 @@ class ConvolutiveNMF(Convolution):
             other.error_ = sqrt(squares / data.sum_squares)
             other.divergence_ = self._in_units(squares, unit) / 2
             if self.baseline != "auto" or other.error_**2 < 0.8 * self.error_**2:
-                vars(self).update(vars(other))
+                self.__dict__ = dict(vars(other))
                 doubt = its_doubt
         record(self, self.history_, self.converged_)
         if doubt:
