@@ -1,6 +1,8 @@
 """A small problem for every registered estimator, and the promises that one cannot keep."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pytest
@@ -180,6 +182,18 @@ def case(name, gaps=0.0):
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
     return model, with_gaps(X, gaps, rng), y
+
+
+@cache
+def _fitted(name, gaps, whole):
+    model, X, y = case(name, gaps)
+    X = np.ceil(X / X.max() * 250) if whole and X.max() != 1 else X
+    return model.fit(X, y), X, y
+
+
+def fitted(name, gaps=0.0, whole=False):
+    """`case` with its model fitted, which is done once. ``whole`` data are 0 to 250."""
+    return deepcopy(_fitted(name, gaps, whole))
 
 
 def labelled(X):

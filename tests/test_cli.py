@@ -139,10 +139,11 @@ def test_the_demo_works_when_installed_from_a_wheel_and_from_git(tmp_path):
     def call(*words):
         subprocess.run(list(map(str, words)), cwd=tmp_path, check=True)
 
-    call(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
-    call(sys.executable, "-m", "venv", "env")
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    call(sys.executable, "-m", "build", "--installer", "uv", "--outdir", tmp_path, ROOT)
+    call(*uv, "venv", "--python", sys.executable, "env")
     for k, source in enumerate([next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"]):
-        call("env/bin/pip", "install", "--quiet", source)
+        call(*uv, "pip", "install", "--python", "env", source)
         call("env/bin/seqfactor", "demo", "--out", k)
         assert (tmp_path / f"{k}/il2/completed.csv").exists()
-        call("env/bin/pip", "uninstall", "--quiet", "--yes", "seqfactor")
+        call(*uv, "pip", "uninstall", "--python", "env", "seqfactor")

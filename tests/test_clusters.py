@@ -1,5 +1,10 @@
 """KShape, MultiViewClustering and WormTensor."""
 
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,17 +68,24 @@ def test_kshape_parts_shifted_pulses_where_kmeans_cannot(seed):
     assert np.nanmean((model.align(X) - model.cluster_centers_[model.labels_]) ** 2) < 0.3
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_kshape_equals_tslearn_from_the_same_start(rng):
-    peer = pytest.importorskip("tslearn.clustering")
+@pytest.mark.skipif(not find_spec("tslearn"), reason="needs tslearn")
+def test_kshape_equals_tslearn_from_the_same_start(rng, tmp_path):
     X = pulses(60, rng, noise=0.05)[0]
     X = (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
-    ours, theirs = (
-        sf.KShape(3, init=X[:3]).fit(X),
-        peer.KShape(3, init=X[:3, :, None].copy()).fit(X),
+    np.save(tmp_path / "X.npy", X[..., None])
+    script = (
+        "import numpy as np; from tslearn.clustering import KShape; X = np.load('X.npy'); "
+        "fit = KShape(3, init=X[:3].copy()).fit(X); "
+        "np.savez('fit', fit.labels_, fit.cluster_centers_)"
     )
-    assert_array_equal(ours.labels_, theirs.labels_)
-    assert (np.mean(ours.cluster_centers_ * theirs.cluster_centers_[..., 0], axis=1) > 0.999).all()
+    uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling takes far longer than the fit
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=uncompiled, check=True)
+    ours, (labels, centres) = (
+        sf.KShape(3, init=X[:3]).fit(X),
+        np.load(tmp_path / "fit.npz").values(),
+    )
+    assert_array_equal(ours.labels_, labels)
+    assert (np.mean(ours.cluster_centers_ * centres[..., 0], axis=1) > 0.999).all()
 
 
 def test_kshape_takes_channels_lengths_names_and_any_unit(rng):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
-from cases import CASES, ESTIMATORS, case, each, labelled, output
+from cases import CASES, ESTIMATORS, case, each, fitted, labelled, output
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from naive import relative_error
@@ -83,9 +83,9 @@ def test_every_estimator_has_a_case():
 
 @each(factors=False, gaps=True)
 def test_seed_repeats_and_the_global_generator_is_untouched(name, gaps):
-    model, X, y = case(name, gaps)
+    model, X, y = fitted(name, gaps)
     before = pickle.dumps(np.random.get_state())  # noqa: NPY002
-    assert_array_equal(output(model.fit(X, y), X), output(clone(model).fit(X, y), X))
+    assert_array_equal(output(model, X), output(clone(model).fit(X, y), X))
     if "random_state" in model.get_params():
         clone(model).set_params(random_state=None).fit(X, y)
     assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
@@ -103,11 +103,11 @@ def test_input_is_unchanged_and_not_kept(name, gaps):
 
 @each(gaps=True)
 def test_the_error_is_what_a_user_recomputes(name, gaps):
-    model, X, y = case(name, gaps)
-    fitted = model.fit(X, y).reconstruct()
-    assert model.error_ == pytest.approx(relative_error(X, fitted), rel=1e-8)
+    model, X, _ = fitted(name, gaps)
+    rebuilt = model.reconstruct()
+    assert model.error_ == pytest.approx(relative_error(X, rebuilt), rel=1e-8)
     assert model.error_ < CASES[name].error
-    assert np.isfinite(fitted).all()
+    assert np.isfinite(rebuilt).all()
     assert [len(factor) for factor in model.factors_] == list(X.shape)
     if hasattr(model, "max_iter"):
         assert model.converged_
@@ -117,8 +117,8 @@ def test_the_error_is_what_a_user_recomputes(name, gaps):
 
 @each("canonical", gaps=True)
 def test_factors_have_unit_columns_and_falling_weights(name, gaps):
-    model, X, y = case(name, gaps)
-    assert all(np.allclose(np.linalg.norm(f, axis=0), 1) for f in model.fit(X, y).factors_)
+    model = fitted(name, gaps)[0]
+    assert all(np.allclose(np.linalg.norm(f, axis=0), 1) for f in model.factors_)
     assert (np.diff(model.weights_) <= 0).all()
 
 
@@ -145,9 +145,8 @@ def test_projection_returns_the_fitted_scores_alone_or_in_a_batch(name, gaps):
 @each(factors=False)
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float32"])
 def test_number_types_agree(name, dtype):
-    model, X, y = case(name)
-    X = np.ceil(X / X.max() * 250) if X.max() != 1 else X
-    other, model = clone(model).fit(X.astype(dtype), y), model.fit(X, y)
+    model, X, y = fitted(name, whole=True)
+    other = clone(model).fit(X.astype(dtype), y)
     assert_allclose(output(other, X.astype(dtype)), output(model, X), atol=1e-3)
     if hasattr(model, "reconstruct") and CASES[name].kind != "rows":
         assert other.reconstruct().dtype == (dtype if dtype == "float32" else "float64")
@@ -157,9 +156,9 @@ def test_number_types_agree(name, dtype):
 @settings(max_examples=6)
 @given(exponent=st.sampled_from([-200, -12, 5, 200]), fortran=st.booleans())
 def test_units_and_memory_layout_do_not_matter(name, gaps, exponent, fortran):
-    model, X, y = case(name, gaps)
+    model, X, y = fitted(name, gaps)
     scaled, loose = np.asarray(X * 10.0**exponent, order="F" if fortran else "C"), name == "DeepMF"
-    other, model = clone(model).fit(scaled, y), model.fit(X, y)
+    other = clone(model).fit(scaled, y)
     assert other.error_ == pytest.approx(model.error_, rel=0.2 if loose else 1e-3)
     seen = np.where(loose & np.isnan(X), np.nan, model.reconstruct())
     assert relative_error(seen, other.reconstruct() / 10.0**exponent) < 0.02
@@ -243,8 +242,8 @@ def test_models_of_format_1_open(name):
 
 @each(gaps="only")
 def test_what_lies_under_a_mask_changes_nothing(name):
-    model, X, y = case(name, 0.15)
-    expected = model.fit(X, y).reconstruct()
+    model, X, y = fitted(name, 0.15)
+    expected = model.reconstruct()
     for filler in (0, -999):
         masked = np.ma.array(np.nan_to_num(X, nan=filler), mask=np.isnan(X).astype(int))
         assert_array_equal(clone(model).fit(masked, y).reconstruct(), expected)
@@ -252,8 +251,8 @@ def test_what_lies_under_a_mask_changes_nothing(name):
 
 @each("numbers", factors=False)
 def test_bad_input_is_named_and_loses_nothing(name):
-    model, X, y = case(name)
-    before = output(model.fit(X, y), X)
+    model, X, y = fitted(name)
+    before = output(model, X)
     spoilt = [
         (X[:0], "empty"),
         (X * np.nan, "Every value is missing|cannot take NaN"),
