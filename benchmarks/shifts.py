@@ -248,7 +248,7 @@ def recovery(seed, repeats=10):
         model.set_params(random_state=rng)
         with warnings.catch_warnings(action="ignore"):
             for _ in range(repeats):
-                found = model.fit((planted := draw(rng, True)).data).factors_[model.order]
+                found = model.fit((planted := draw(rng, True)).data).factors_[model.order_]
                 scores.append(match_waveforms(planted.waveforms, found.T).scores.min())
                 invented += model.fit(draw(rng, False).data).shifts_.any()
         yield (

@@ -181,6 +181,8 @@ def test_shifts_follow_the_sniffs_as_closely_as_those_of_affinewarp(bins, public
         theirs = affinewarp.ShiftWarping(0.5, 0, smoothness).fit(counts * 1.0, 8, verbose=False)
         assert follows >= np.corrcoef(theirs.shifts, data["sniff_onsets"])[0, 1]
     assert follows > 0.99
+    counted = sf.TimeWarping(loss="poisson").fit(counts)
+    assert np.corrcoef(counted.shifts_, data["sniff_onsets"])[0, 1] > 0.95
     onsets = data["sniff_onsets"]
     assert ours.align_spikes(np.arange(45), onsets).std() < onsets.std() / 5
 

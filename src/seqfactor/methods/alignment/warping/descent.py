@@ -74,8 +74,9 @@ def _levelled(trials: Trials) -> Trials:
     expected = np.sum(trials.seen * trials.means, (1, 2), keepdims=True)
     gains = trials.values.sum((1, 2), keepdims=True) / expected.clip(1e-100)
     gains /= gains.mean()
-    # Trials that differ in gain would pass for noise, and hide their timing.
-    values = trials.values / gains.clip(0.3) if gains.std() > 0.1 else trials.values
+    # Gains that vary by much beside the counts' own noise would hide the timing.
+    uneven = gains.var() * float(np.mean(trials.means**2)) > 0.02 * trials.values.var()
+    values = trials.values / gains.clip(0.3) if uneven else trials.values
     values = (values - trials.means) / np.sqrt(trials.means.clip(1e-9))
     return Trials(values * trials.seen if trials.gappy else values, trials.seen, trials.reach)
 
