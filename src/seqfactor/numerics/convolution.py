@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqfactor.numerics.divergence import inner
 from seqfactor.numerics.kernels import compiled
 from seqfactor.numerics.lanes import LANES, load, repeated, store
 from seqfactor.numerics.products import Array
@@ -217,12 +218,3 @@ def deconvolve(factor: Array, gram: Array, rhs: Array, free: Array, sweeps: int)
     for i in range(height):
         value -= inner(flat[i], slope[i, : steps * rank])
     return value
-
-
-@compiled
-def inner(first: Array, second: Array) -> float:
-    """The inner product of two arrays, added up in double precision."""
-    a, b, total = first.ravel(), second.ravel(), 0.0
-    for n in range(len(a)):
-        total += np.float64(a[n]) * np.float64(b[n])
-    return total

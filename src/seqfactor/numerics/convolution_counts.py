@@ -5,7 +5,8 @@ Motifs and activations are as in `convolution`, and gains are channels x 1 x com
 
 import numpy as np
 
-from seqfactor.numerics.convolution import aligned_rows, dictionary, from_dictionary, inner
+from seqfactor.numerics.convolution import aligned_rows, dictionary, from_dictionary
+from seqfactor.numerics.divergence import inner
 from seqfactor.numerics.kernels import compiled
 from seqfactor.numerics.lanes import LANES, load, repeated, store, summed
 from seqfactor.numerics.products import Array

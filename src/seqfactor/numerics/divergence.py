@@ -128,7 +128,7 @@ class _DenseDivergence(Divergence):
         for _, x, weights in self._blocks():
             plain = x if self.weights is None else x / np.where(weights > 0, weights, 1)
             logs = np.log(np.maximum(plain, np.finfo(dtype).tiny))
-            self.constant += _dot(x, logs) if self.beta else -np.sum(weights * (logs + 1))
+            self.constant += inner(x, logs) if self.beta else -np.sum(weights * (logs + 1))
         self.constant -= self.beta * self.values.sum(dtype=float)
 
     def _blocks(self) -> Iterator[tuple[slice, Array, Any]]:
@@ -172,8 +172,8 @@ class _DenseDivergence(Divergence):
                 total += np.sum(x / model + weights * np.log(model))
                 continue
             if self.weights is not None:
-                total += _dot(weights, model)
-            total -= _dot(x, np.log(model, out=model))
+                total += inner(weights, model)
+            total -= inner(x, np.log(model, out=model))
         if self.dtype == np.float32 and not total > 2e-3 * self.mean * self.n_observed:
             self._load(np.float64)  # so close a fit is lost in the rounding
             return self.divergence(factors)
@@ -228,7 +228,7 @@ class _SparseCounts(Divergence):
 
     def divergence(self, factors: Factors) -> float:
         logs = np.log(self.data.model_values(factors) + self.tiny)
-        fit = _dot(self.data.values, logs)  # BLAS's threads would spin on, in the way of ours
+        fit = inner(self.data.values, logs)  # BLAS's threads would spin on, in the way of ours
         return float(self.constant + np.sum(_totals(factors, -1)) - fit)
 
 
@@ -241,7 +241,7 @@ def _curvatures(x: Array, model: Array, tiny: float, beta: int) -> None:
 
 
 @compiled
-def _dot(first: Array, second: Array) -> float:
+def inner(first: Array, second: Array) -> float:
     """The inner product of two arrays, added up in double precision."""
     a, b, total = first.ravel(), second.ravel(), 0.0
     for i in range(len(a)):

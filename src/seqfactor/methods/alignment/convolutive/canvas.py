@@ -11,14 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from seqfactor.core.driver import State
-from seqfactor.numerics.convolution import (
-    activation_adjoint,
-    convolve,
-    inner,
-    motif_adjoint,
-    overlaps,
-)
+from seqfactor.numerics.convolution import activation_adjoint, convolve, motif_adjoint, overlaps
 from seqfactor.numerics.convolution_counts import Counts
+from seqfactor.numerics.divergence import inner
 from seqfactor.numerics.multiplicative import lengths, totals
 from seqfactor.numerics.products import Array
 

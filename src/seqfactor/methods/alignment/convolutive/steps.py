@@ -21,8 +21,9 @@ from seqfactor.methods.alignment.convolutive.canvas import (
     Canvas,
     adjoint,
 )
-from seqfactor.numerics.convolution import deconvolve, inner, overlaps
+from seqfactor.numerics.convolution import deconvolve, overlaps
 from seqfactor.numerics.convolution_counts import TINY
+from seqfactor.numerics.divergence import inner
 from seqfactor.numerics.multiplicative import lengths, multiplied, stay_positive, totals
 from seqfactor.numerics.products import Array
 

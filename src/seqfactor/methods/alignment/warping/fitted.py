@@ -9,6 +9,7 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError, listing, require_memory, warn
 from seqfactor.core.estimator import Estimator
+from seqfactor.core.factor_model import _result_type
 from seqfactor.core.labels import in_order_of, match, positions_of
 from seqfactor.core.sequences import Timeline
 from seqfactor.core.tensors import check_finite, numeric, refuse_negative
@@ -41,10 +42,6 @@ def checked(given: Array, layout: Layout, counts: bool) -> tuple[Array, bool]:
             f"{labels.names[layout.sample]!r}. The warp there is undetermined, and means nothing."
         )
     return values, gappy
-
-
-def result_type(values: Array) -> str:
-    return "float32" if values.dtype == np.float32 else "float64"
 
 
 class FittedWarps(Estimator):
@@ -101,7 +98,7 @@ class FittedWarps(Estimator):
             )
         layout = layout.relabelled(labels)
         values, gappy = checked(given, layout, Scaling(*self.scaling_).counts)
-        return values, gappy, layout, self._warps_of(values, gappy), result_type(given)
+        return values, gappy, layout, self._warps_of(values, gappy), _result_type(given).name
 
     def _warps_of(self, values: Array, gappy: bool) -> Warps:
         """A fitted trial keeps its warp. A search from nothing might end at another, as good."""
@@ -216,7 +213,7 @@ class FittedWarps(Estimator):
                 )
             places = rows if places is None else places[rows]
         layout = Layout(Timeline(labels, time, places, own.line.step, own.line.unit, False), sample)
-        return *checked(given, layout, counts), layout, warps, result_type(given)
+        return *checked(given, layout, counts), layout, warps, _result_type(given).name
 
     def _trial_numbers(self, trials: pd.Index) -> Array:
         known = self.labels_.index(self.sample_axis_)

@@ -10,6 +10,7 @@ from sklearn.base import TransformerMixin
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import record
 from seqfactor.core.errors import InputError, warn
+from seqfactor.core.factor_model import _result_type
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     NON_NEGATIVE,
@@ -25,7 +26,7 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.core.tensors import numeric, warn_of_empty
 from seqfactor.methods.alignment.warping.descent import fit_warps
-from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked, result_type
+from seqfactor.methods.alignment.warping.fitted import FittedWarps, checked
 from seqfactor.methods.alignment.warping.layout import Layout, find_axes
 from seqfactor.methods.alignment.warping.levels import Levels, with_levels
 from seqfactor.methods.alignment.warping.scaling import Scaling
@@ -210,7 +211,7 @@ class TimeWarping(TransformerMixin, FittedWarps):
 
         self.timeline_, self.sample_axis_, self.order_ = layout.line, sample, time
         self.labels_, self.n_features_in_ = labels, prod(labels.shape) // count
-        self.dtype_ = result_type(given)
+        self.dtype_ = _result_type(given).name
         self.scaling_, self.penalties_ = tuple(scaling), tuple(map(float, fit.penalties))
         self.template_ = scaling.restored(fit.template).reshape(length, *layout.units)
         self.times_ = layout.start + layout.line.step * np.arange(length)
