@@ -1,0 +1,1 @@
+"""Blind source separation: from channels to the sources that were mixed in them."""
