@@ -3,6 +3,8 @@
 Arrays are C-contiguous float64, so that each kernel compiles once.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -12,7 +14,10 @@ from seqfactor.numerics.products import Array
 # where an exact solve would divide by zero.
 JITTER = 1e-14
 _TILE = 256
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+compiled = njit(cache=True, nogil=True, **_OPTIONS)
+# For a step of other kernels that makes no array. It counts no references to those that it views.
+inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
 
 
 @compiled

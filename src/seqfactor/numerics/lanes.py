@@ -112,6 +112,14 @@ def summed(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def entry(_: Any, lanes: Any, lane: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float64(lanes, types.intp), emit
+
+
+@intrinsic
 def where_above(_: Any, lanes: Any, limit: Any, values: Any) -> Any:
     """``values`` where ``lanes`` exceeds the limit, and else 0."""
 
@@ -139,3 +147,4 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

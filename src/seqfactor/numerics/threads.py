@@ -1,7 +1,8 @@
 """Threads: ours for loops over sparse cells, and keeping those of two BLAS libraries apart."""
 
+import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -16,6 +17,16 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _workers() -> ThreadPoolExecutor:
+    """It adds a thread only when none is idle, so work that itself shares work out never stalls."""
+    return ThreadPoolExecutor(2**16, "seqfactor")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)  # a child has none of the threads
+
+
 def in_parts[Result](
     work: Callable[[int, int], Result], size: int, least: int = 15_000, blas: bool = False
 ) -> list[Result]:
@@ -25,12 +36,15 @@ def in_parts[Result](
     """
     if size < 2 * least:
         return [work(0, size)]
-    pools = _pools().select(user_api="blas").info()
-    count = min(max((pool["num_threads"] for pool in pools), default=1), size // least)
+    threads = (pool.num_threads for pool in _pools().lib_controllers if pool.user_api == "blas")
+    count = min(max(threads, default=1), size // least)
     edges = [size * k // count for k in range(count + 1)]
-    with one_thread() if blas else nullcontext(), ThreadPoolExecutor(count) as pool:
-        others = [pool.submit(work, *edges[k : k + 2]) for k in range(1, count)]
-        return [work(*edges[:2]), *(other.result() for other in others)]
+    with one_thread() if blas else nullcontext():
+        others = [_workers().submit(work, *edges[k : k + 2]) for k in range(1, count)]
+        try:
+            return [work(*edges[:2]), *(other.result() for other in others)]
+        finally:
+            wait(others)
 
 
 def one_thread() -> AbstractContextManager[Any]:

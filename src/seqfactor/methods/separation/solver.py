@@ -1,0 +1,138 @@
+"""The two halves of a separator: filters that give outputs, and a model of the outputs' power."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from seqfactor.numerics import variances
+from seqfactor.numerics.demixing import project, steer
+from seqfactor.numerics.products import Array
+from seqfactor.numerics.strips import BLOCK
+from seqfactor.numerics.threads import in_parts
+
+
+def by_bins[Result](work: Callable[[slice], Result], bins: int, effort: int) -> list[Result]:
+    """Share the bins among threads, if one bin's ``effort`` in multiplications repays that."""
+    return in_parts(lambda start, stop: work(slice(start, stop)), bins, 1 + 1_500_000 // effort)
+
+
+def _of(array: Array, bins: slice) -> Array:
+    """The part for these bins, of an array that may hold one block for all."""
+    return array if len(array) == 1 else array[bins]
+
+
+def padded(length: int) -> int:
+    return -(-length // BLOCK) * BLOCK
+
+
+def as_planes(spectra: Array, scales: Array | float = 1.0) -> Array:
+    """(frames, bins, channels) as the kernels take them, with zero frames to fill the last block."""
+    frames, bins, channels = spectra.shape
+    planes = np.zeros((bins, channels, 2, padded(frames)))
+    for top in range(0, frames, 64):
+        part = spectra[top : top + 64].transpose(1, 2, 0)
+        for half, values in enumerate((part.real, part.imag)):
+            target = planes[:, :, half, top : top + part.shape[2]]
+            np.divide(values, np.reshape(scales, (-1, 1)), out=target)
+    return planes.reshape(bins, 2 * channels, -1)
+
+
+def as_complex(planes: Array) -> Array:
+    """Planes as (bins, channels, frames)."""
+    return planes[:, ::2] + 1j * planes[:, 1::2]
+
+
+@dataclass
+class Excerpt:
+    """The frames that a model is fitted to, which of them count, and each bin's trace of noise."""
+
+    planes: Array
+    mask: Array
+    noise: Array
+
+    @property
+    def frames(self) -> float:
+        return float(self.mask.sum())
+
+
+class Demixer:
+    """The ``filters[bin, output, lag x channel]``, and the ``powers`` of their outputs."""
+
+    def __init__(self, data: Excerpt, lags: Array, update: str = "ip") -> None:
+        bins, rows, length = data.planes.shape
+        self.data, self.lags, self.update = data, lags, update
+        self.powers = np.zeros((bins, rows // 2, length))
+        self.restart(np.tile(np.eye(rows // 2, dtype=complex), (bins, 1, 1)))
+
+    def restart(self, filters: Array) -> None:
+        """Take these filters, with zeros for any lags that they lack."""
+        bins, size, width = filters.shape
+        self.filters = np.zeros((bins, size, size * len(self.lags)), complex)
+        self.filters[:, :, :width] = filters
+        self._run(project, lambda bins: (self.powers[bins], 0.0), 0.0)
+
+    def step(self, weigh: Callable[[slice], tuple[Array, float]]) -> float:
+        """Update the filters, and return the cost.
+
+        ``weigh`` gives some bins' weights, which may overwrite their powers, and any cost of its own.
+        """
+        return self._run(steer if self.update == "iss" else project, weigh, self.data.frames)
+
+    def _run(
+        self,
+        kernel: Callable[..., float],
+        weigh: Callable[[slice], tuple[Array, float]],
+        frames: float,
+    ) -> float:
+        def work(bins: slice) -> float:
+            weights, cost = weigh(bins)
+            planes, noise, filters = data.planes[bins], data.noise[bins], self.filters[bins]
+            return cost + kernel(
+                planes, self.lags, noise, filters, weights, self.powers[bins], frames
+            )
+
+        data, (count, size, length) = self.data, self.powers.shape
+        effort = (size + 4) * (self.filters.shape[2] + 1) ** 2 * length
+        return sum(by_bins(work, count, effort))
+
+
+@dataclass
+class Variances:
+    """Each output's variance, as a sum of the sources' low-rank ones, now and in earlier frames.
+
+    ``bases`` is (bins, sources, count), ``activations`` (sources, count, frames), and ``gains``
+    (bins or 1, outputs, lags x sources).
+    """
+
+    bases: Array
+    activations: Array
+    gains: Array
+    mask: Array
+
+    def visit(self, powers: Array, bins: slice, *purposes: int, sums: Array | None = None) -> tuple:
+        gain_sums = np.empty((0, 0, 0)) if sums is None else sums[bins]
+        factors = self.bases[bins], self.activations, _of(self.gains, bins)
+        return variances.visit(np.array(purposes), powers[bins], self.mask, *factors, gain_sums)
+
+    def _visit_all(self, powers: Array, *purposes: int, sums: Array | None = None) -> list[tuple]:
+        effort = 3 * len(purposes) * (self.activations.size + 4 * powers[0].size)
+        return by_bins(lambda bins: self.visit(powers, bins, *purposes, sums=sums), len(powers), effort)
+
+    def step(self, powers: Array, bases: bool = True) -> None:
+        """Update the bases, unless they are held, and then the activations."""
+        parts = self._visit_all(powers, *[variances.BASES] * bases, variances.ACTIVATIONS)
+        variances.step_activations(self.activations, reduce(np.add, (sums for sums, _ in parts)))
+
+    def step_gains(self, powers: Array) -> None:
+        sums = np.empty((len(powers), 2 * powers.shape[1], self.gains.shape[2]))
+        self._visit_all(powers, variances.GAINS, sums=sums)
+        if len(self.gains) == 1:
+            sums = sums.sum(axis=0, keepdims=True)
+        moved = self.gains * np.sqrt(sums[:, ::2] / sums[:, 1::2])
+        self.gains = np.where(self.gains > 0, np.maximum(moved, variances.LEAST), 0.0)
+
+    def weigh(self, powers: Array) -> Callable[[slice], tuple[Array, float]]:
+        """What `Demixer.step` needs: the inverse variances, and the sum of their logarithms."""
+        return lambda bins: (powers[bins], self.visit(powers, bins, variances.WEIGHTS)[1])
