@@ -14,7 +14,7 @@ import seqfactor as sf
 from seqfactor.core.factor_model import FactorModel
 
 ESTIMATORS = [entry.target for entry in sf.catalogue() if entry.is_estimator]
-TABLE, TENSOR, LONG = (30, 6), (12, 6, 5), (600, 6)
+TABLE, TENSOR, LONG, VOICES = (30, 6), (12, 6, 5), (600, 6), (1200, 2)
 
 # Why a model is excused from a promise.
 COUPLED = {"batch": "neighbouring samples inform each other"}
@@ -117,6 +117,12 @@ CASES = {
     "TimeWarping": Case(sf.TimeWarping(), (12, 40), kind="trials"),
     "piecewise TimeWarping": Case(sf.TimeWarping("piecewise"), (12, 40, 3), kind="trials"),
     "Poisson TimeWarping": Case(sf.TimeWarping("linear", loss="poisson"), (12, 40), kind="trials"),
+    "FDICA": Case(sf.FDICA(window=32), VOICES, kind="voices"),
+    "AuxIVA": Case(sf.AuxIVA(window=32), VOICES, kind="voices"),
+    "ILRMA": Case(sf.ILRMA(window=32, ar_taps=1), VOICES, kind="voices"),
+    "FastMNMF": Case(sf.FastMNMF(3, window=32, ar_taps=1, ma_taps=1), VOICES, kind="voices"),
+    "MNMF": Case(sf.MNMF(window=32, n_basis=2), VOICES, kind="voices"),
+    "NMFSeparator": Case(sf.NMFSeparator(2, window=32, n_init=2), VOICES, kind="voices"),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),
@@ -163,6 +169,9 @@ def case(name, gaps=0.0):
             X = X @ (np.eye(6) + 0.3 * rng.random((6, 6)))
             X, y = X - X.min(), np.roll(X[:, 0], 1) + X[:, 1]
             gaps /= 5
+        case "voices":
+            X = sf.datasets.mixed_voices(2, len(X), echo=2, random_state=rng)[0]
+            X -= X.min()
         case "pulses":
             X += np.exp(-((np.arange(24) - 4 - 16 * rng.random((40, 1))) ** 2) / 8)
         case "views":

@@ -23,6 +23,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import seqfactor as sf
 from seqfactor.core.sequences import SequenceModel
+from seqfactor.methods.separation.base import Separator
 
 NOT_FOR_PLAIN_TABLES = {
     sf.RESCAL: "it takes square slices",
@@ -38,6 +39,9 @@ NOT_FOR_PLAIN_TABLES = {
     sf.TensorMixture: "it models one whole tensor, or categories",
     sf.BoltzmannMachine: "it takes categories",
     sf.TensorMixtureClassifier: "it takes categories",
+}
+NOT_FOR_PLAIN_TABLES |= {
+    cls: "it takes long waveforms" for cls in ESTIMATORS if issubclass(cls, Separator)
 }
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}

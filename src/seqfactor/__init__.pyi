@@ -64,6 +64,12 @@ from .methods.lowrank.rescal import RESCAL as RESCAL
 from .methods.lowrank.ring import TensorRing as TensorRing
 from .methods.lowrank.train import TensorTrain as TensorTrain
 from .methods.lowrank.tucker import Tucker as Tucker
+from .methods.separation.auxiva import AuxIVA as AuxIVA
+from .methods.separation.fastmnmf import FastMNMF as FastMNMF
+from .methods.separation.fdica import FDICA as FDICA
+from .methods.separation.ilrma import ILRMA as ILRMA
+from .methods.separation.mnmf import MNMF as MNMF
+from .methods.separation.nmf import NMFSeparator as NMFSeparator
 from .methods.smooth.cca import TemporalSparseCCA as TemporalSparseCCA
 from .methods.smooth.completion import SmoothCPCompletion as SmoothCPCompletion
 from .methods.smooth.multiresolution import MultiresolutionRegression as MultiresolutionRegression

@@ -181,6 +181,7 @@ class SequenceReader(_Fitted):
 
     takes_gaps: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False
+    widens: ClassVar[bool] = True  # or single precision stays as it is, to spare a copy
 
     def _convert(self, X: Any, known: Timeline | None) -> tuple[list[Array], list[Timeline], str]:
         sequences, lines, single, several = [], [], True, are_several(X)
@@ -213,7 +214,9 @@ class SequenceReader(_Fitted):
         single = values.dtype in (np.float32, np.complex64)
         if known is not None:
             values, labels = self._like(values, labels, known)
-        values = values.astype(np.result_type(values.dtype, np.float64), copy=False)
+        values = values.astype(
+            np.result_type(values.dtype, float if self.widens else "f"), copy=False
+        )
         if not all_finite(values):
             check_finite(values, labels)
             if not self.takes_gaps:

@@ -21,3 +21,4 @@ from .series import sigmoid_switches as sigmoid_switches
 from .series import smoothed_noise as smoothed_noise
 from .series import white_noise as white_noise
 from .tensors import planted_tensor as planted_tensor
+from .voices import mixed_voices as mixed_voices

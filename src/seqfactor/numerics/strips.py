@@ -12,6 +12,10 @@ from seqfactor.numerics.products import Array
 BLOCK = 4 * LANES
 
 
+def padded(length: int) -> int:
+    return -(-length // BLOCK) * BLOCK
+
+
 @inner
 def combine(out: Array, weights: Array, rows: Array, add: bool) -> None:
     """``out = weights @ rows``, or ``+=``, for as many rows as the weights have."""
@@ -56,7 +60,7 @@ def dots(out: Array, left: Array, right: Array) -> None:
 
 @inner
 def log_sum(rows: Array, mask: Array) -> float:
-    """The sum of the logarithms where ``mask`` is 1. They are dear, so it takes those of products."""
+    """The sum of the logarithms where ``mask`` is 1. They are dear, so it takes few, of products."""
     total, one, length = 0.0, repeated(1.0), len(mask)
     for r in range(len(rows)):
         for start in range(0, length, 4 * BLOCK):

@@ -8,11 +8,11 @@ which never raises the cost (Févotte and Idier 2011). Frames outside the ``mask
 import numpy as np
 
 from seqfactor.numerics.kernels import compiled, inner
-from seqfactor.numerics.lanes import LANES, load, store
+from seqfactor.numerics.lanes import LANES, load, repeated, store, summed
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.strips import combine, dots, log_sum
 
-BASES, ACTIVATIONS, GAINS, WEIGHTS = range(4)  # what a visit to a bin is for
+BASES, ACTIVATIONS, GAINS, WEIGHTS, COST = range(5)  # what a visit to a bin is for
 GROUP = 8  # bins
 LEAST = 1e-60  # of any factor, which keeps their products clear of the slow subnormal numbers
 
@@ -49,7 +49,7 @@ def step_bases(slopes: Array, place: int, bases: Array, activations: Array, room
 
 @inner
 def gather(slopes: Array, f: int, bases: Array, sums: Array, room: Array) -> None:
-    """If bin f ends a group, add the group's slopes to the sums that will update the activations."""
+    """If bin f ends a group, add the group's slopes to the sums that update the activations."""
     place = f % GROUP
     if place == GROUP - 1 or f == len(bases) - 1:
         for n in range(len(sums)):
@@ -74,11 +74,16 @@ def _weigh(powers: Array, variances: Array, mask: Array) -> None:
 
 
 @inner
-def _ratios(out: Array, power: Array, variance: Array, mask: Array) -> None:
+def _ratios(out: Array, power: Array, variance: Array, mask: Array) -> float:
+    """Write the slopes of one output. Returns the sum of its powers over their variances."""
+    total = repeated(0.0)
     for t in range(0, len(mask), LANES):
         inverse = load(mask, t) / load(variance, t)
-        store(out, t, load(power, t) * inverse * inverse)
+        quotient = load(power, t) * inverse
+        store(out, t, quotient * inverse)
         store(out, len(mask) + t, inverse)
+        total = total + quotient
+    return summed(total)
 
 
 @compiled
@@ -94,8 +99,8 @@ def visit(
     """Visit each bin of a model whose outputs have the variances ``gains @ delayed variances``.
 
     ``gains`` is (bins or 1, outputs, lags x sources), or empty if each output is one source.
-    Returns the sums for the activations. For ``WEIGHTS``, the powers are replaced by the inverse
-    variances, and the sum of their logarithms is returned too.
+    Returns the sums for the activations, and any ``COST``. For ``WEIGHTS``, the powers are replaced
+    by the inverse variances, and the cost is only that of the logarithms.
     """
     size, (sources, count, length), mixed = powers.shape[1], activations.shape, len(gains) > 0
     wide, logs = max(gains.shape[2], sources), 0.0
@@ -119,9 +124,13 @@ def visit(
                 logs += log_sum(variances, mask)
                 _weigh(powers[f], variances, mask)
                 continue
+            quotients = 0.0
             for m in range(size):
                 out = ratios[m] if mixed else slopes[m, place]
-                _ratios(out, powers[f, m], variances[m], mask)
+                quotients += _ratios(out, powers[f, m], variances[m], mask)
+            if purpose == COST:
+                logs += log_sum(variances, mask) + quotients
+                continue
             if purpose == GAINS:
                 dots(gain_sums[f], halves, delayed)
                 continue

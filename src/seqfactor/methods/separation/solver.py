@@ -9,7 +9,6 @@ import numpy as np
 from seqfactor.numerics import variances
 from seqfactor.numerics.demixing import project, steer
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.strips import BLOCK
 from seqfactor.numerics.threads import in_parts
 
 
@@ -23,25 +22,8 @@ def _of(array: Array, bins: slice) -> Array:
     return array if len(array) == 1 else array[bins]
 
 
-def padded(length: int) -> int:
-    return -(-length // BLOCK) * BLOCK
-
-
-def as_planes(spectra: Array, scales: Array | float = 1.0) -> Array:
-    """(frames, bins, channels) as the kernels take them, with zero frames to fill the last block."""
-    frames, bins, channels = spectra.shape
-    planes = np.zeros((bins, channels, 2, padded(frames)))
-    for top in range(0, frames, 64):
-        part = spectra[top : top + 64].transpose(1, 2, 0)
-        for half, values in enumerate((part.real, part.imag)):
-            target = planes[:, :, half, top : top + part.shape[2]]
-            np.divide(values, np.reshape(scales, (-1, 1)), out=target)
-    return planes.reshape(bins, 2 * channels, -1)
-
-
-def as_complex(planes: Array) -> Array:
-    """Planes as (bins, channels, frames)."""
-    return planes[:, ::2] + 1j * planes[:, 1::2]
+def lags_for(taps: int, delay: int) -> Array:
+    return np.r_[0, delay : delay + taps]
 
 
 @dataclass
@@ -60,23 +42,25 @@ class Excerpt:
 class Demixer:
     """The ``filters[bin, output, lag x channel]``, and the ``powers`` of their outputs."""
 
-    def __init__(self, data: Excerpt, lags: Array, update: str = "ip") -> None:
+    def __init__(self, data: Excerpt, update: str = "ip") -> None:
         bins, rows, length = data.planes.shape
-        self.data, self.lags, self.update = data, lags, update
+        self.data, self.update, self.lags = data, update, np.zeros(1, int)
         self.powers = np.zeros((bins, rows // 2, length))
         self.restart(np.tile(np.eye(rows // 2, dtype=complex), (bins, 1, 1)))
 
     def restart(self, filters: Array) -> None:
-        """Take these filters, with zeros for any lags that they lack."""
-        bins, size, width = filters.shape
-        self.filters = np.zeros((bins, size, size * len(self.lags)), complex)
-        self.filters[:, :, :width] = filters
+        self.filters = np.ascontiguousarray(filters)
         self._run(project, lambda bins: (self.powers[bins], 0.0), 0.0)
+
+    def reach_back(self, lags: Array) -> None:
+        """Let filters that have only the present frame take earlier ones too."""
+        more = self.filters.shape[2] * (len(lags) - 1)
+        self.lags, self.filters = lags, np.pad(self.filters, [(0, 0), (0, 0), (0, more)])
 
     def step(self, weigh: Callable[[slice], tuple[Array, float]]) -> float:
         """Update the filters, and return the cost.
 
-        ``weigh`` gives some bins' weights, which may overwrite their powers, and any cost of its own.
+        ``weigh`` gives some bins' weights, which may overwrite their powers, and its own cost.
         """
         return self._run(steer if self.update == "iss" else project, weigh, self.data.frames)
 
@@ -118,7 +102,9 @@ class Variances:
 
     def _visit_all(self, powers: Array, *purposes: int, sums: Array | None = None) -> list[tuple]:
         effort = 3 * len(purposes) * (self.activations.size + 4 * powers[0].size)
-        return by_bins(lambda bins: self.visit(powers, bins, *purposes, sums=sums), len(powers), effort)
+        return by_bins(
+            lambda bins: self.visit(powers, bins, *purposes, sums=sums), len(powers), effort
+        )
 
     def step(self, powers: Array, bases: bool = True) -> None:
         """Update the bases, unless they are held, and then the activations."""
@@ -132,6 +118,9 @@ class Variances:
             sums = sums.sum(axis=0, keepdims=True)
         moved = self.gains * np.sqrt(sums[:, ::2] / sums[:, 1::2])
         self.gains = np.where(self.gains > 0, np.maximum(moved, variances.LEAST), 0.0)
+
+    def cost(self, powers: Array) -> float:
+        return sum(cost for _, cost in self._visit_all(powers, variances.COST))
 
     def weigh(self, powers: Array) -> Callable[[slice], tuple[Array, float]]:
         """What `Demixer.step` needs: the inverse variances, and the sum of their logarithms."""

@@ -1,0 +1,93 @@
+"""Separators that share each cell among the sources by their variances, which change with time."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqfactor.core.errors import require_memory
+from seqfactor.core.sequences import are_several, one_or_all
+from seqfactor.methods.separation.base import Separator
+from seqfactor.methods.separation.solver import Excerpt
+from seqfactor.numerics.products import Array
+from seqfactor.numerics.strips import padded
+
+STEPS = 60  # in which the activations of a recording are fitted
+
+
+@dataclass(eq=False, repr=False)
+class WienerSeparator(Separator):
+    """A model that keeps its ``bases_``, and fits activations to each recording anew."""
+
+    @abstractmethod
+    def _activate(self, outputs: Array, activations: Array, mask: Array) -> None:
+        """Fit the activations to these outputs, in place."""
+
+    @abstractmethod
+    def _filter(self, activations: Array, outputs: Array, mixing: Array) -> Array:
+        """`_split`, given the activations. It is linear in the outputs."""
+
+    def _keep_factors(self, bases: Array, activations: Array, data: Excerpt) -> None:
+        sums = bases.sum(axis=0)
+        self.bases_, self.noise_ = bases / sums, data.noise
+        self.levels_ = sums * (activations @ data.mask) / data.frames
+
+    def _sort_factors(self, heard: Array) -> tuple[Array, Array]:
+        """Put the loudest first, given its gain in each bin. Returns the powers and the order."""
+        powers = np.einsum("fn,fnk,nk->n", heard, self.bases_, self.levels_)
+        order = np.argsort(-powers, kind="stable")
+        self.bases_, self.levels_ = self.bases_.take(order, axis=1), self.levels_[order]
+        self._warn_of_faint(powers)
+        return powers[order], order
+
+    def _activations(self, outputs: Array) -> Array:
+        """They take a set number of steps, so that a frame gets the same in any company."""
+        length = outputs.shape[2]
+        activations = self.levels_[..., None].repeat(padded(length), axis=2)
+        self._activate(outputs, activations, 1.0 * (np.arange(padded(length)) < length))
+        return activations
+
+    def _variances(self, activations: Array) -> Array:
+        return (self.bases_.swapaxes(0, 1) @ activations).swapaxes(0, 1)
+
+    def _split(self, outputs: Array, mixing: Array) -> Array:
+        return self._filter(self._activations(outputs), outputs, mixing)
+
+    def _by_frames(self, X: Any, function: Any, numbers: int) -> Any:
+        found = []
+        for recording in map(self._recording, self._new_recordings(X)[0]):
+            require_memory(32.0 * len(recording) * numbers, "The result", "Give a part at a time.")
+            found.append(np.concatenate([part for _, part in self._blocks(recording, function)]))
+        return one_or_all(found, are_several(X))
+
+    def activations(self, X: Any) -> Any:
+        """The strength of each basis in each frame of ``X``: frames x sources x bases."""
+        self._check_fitted()
+        return self._by_frames(
+            X,
+            lambda outputs: self._activations(outputs)[..., : outputs.shape[2]],
+            self.levels_.size,
+        )
+
+    def filters(self, X: Any) -> Any:
+        """The Wiener filters for ``X``: frames x bins x sources x channels.
+
+        They take each cell of its STFT, stacked on any ``lags_`` before it, to the sources'.
+        """
+
+        def of(outputs: Array) -> Array:
+            found, mixing = self._activations(outputs), self.mixing_[:, [self.reference_]]
+            columns = np.moveaxis(self.demixing_, 2, 0)[..., None].repeat(outputs.shape[2], axis=3)
+            return np.concatenate([self._filter(found, unit, mixing) for unit in columns], 2)
+
+        self._check_fitted()
+        return self._by_frames(X, of, self.demixing_[:, 0].size * self.n_sources_)
+
+
+def powers_of(outputs: Array, floors: Array) -> Array:
+    """Their squares and the trace of noise, in rows that the kernels take."""
+    powers = np.zeros((*outputs.shape[:2], padded(outputs.shape[2])))
+    powers[..., : outputs.shape[2]] = np.square(outputs.real) + np.square(outputs.imag)
+    powers += floors[..., None]
+    return powers
