@@ -60,7 +60,7 @@ def dots(out: Array, left: Array, right: Array) -> None:
 
 @inner
 def log_sum(rows: Array, mask: Array) -> float:
-    """The sum of the logarithms where ``mask`` is 1. They are dear, so it takes few, of products."""
+    """The sum of the logarithms where ``mask`` is 1. It takes few, since they are dear."""
     total, one, length = 0.0, repeated(1.0), len(mask)
     for r in range(len(rows)):
         for start in range(0, length, 4 * BLOCK):

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 
 from seqfactor.core.driver import Driver, Iteration, record
-from seqfactor.core.errors import InputError, counted, listing, percent, require_memory, warn
+from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     POSITIVE_INT,
@@ -31,12 +31,11 @@ from seqfactor.methods.separation.recording import (
     rate_of,
     window_for,
 )
-from seqfactor.methods.separation.solver import Excerpt
+from seqfactor.methods.separation.solver import Excerpt, filtered
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.stft import Frames, hann
 
 _BLOCK = 2**21  # cells that are separated at a time
-_FAINT = 1e-5  # of the power
 
 PARAMETERS = """window : int or "auto", default="auto"
     Samples in a frame of a waveform. "auto" is about 0.25 s (0.2 s with ``ar_taps``), at the rate
@@ -80,6 +79,7 @@ class Separator(TransformerMixin, SequenceModel):
     takes_gaps: ClassVar[bool] = False
     takes_complex: ClassVar[bool] = True
     widens: ClassVar[bool] = False
+    _is_spatial: ClassVar[bool] = True
 
     @abstractmethod
     def _sizes(self, channels: int) -> tuple[int, int]:
@@ -130,17 +130,18 @@ class Separator(TransformerMixin, SequenceModel):
                 asked != self.reference_
             )
             warn(f"{faults} The fit uses the other {counted(len(survey.kept), 'channel')}{moved}.")
-        channels = survey.working(size, self._reduces(len(survey.kept)))
+        if self._is_spatial and survey.is_thinner_than(self.n_sources_):
+            warn(
+                f"The channels are so alike that they seem to hold fewer sources than "
+                f"{self.n_sources_}. Lower n_sources."
+            )
+        channels = survey.working(size, self._is_spatial and self.n_sources_ < len(survey.kept))
         del survey
         powers = self._separate(channels)
         self.shares_ = powers / powers.sum()
 
     def _usual_window(self, samples: int) -> int:
         return window_for(self.rate_, samples, self.n_channels_, len(self.lags_) - 1)
-
-    def _reduces(self, channels: int) -> bool:
-        """Whether the working channels are principal components."""
-        return self.n_sources_ < channels
 
     def _choose_frames(self, sequences: list[Array]) -> None:
         first = sequences[0]
@@ -236,18 +237,6 @@ class Separator(TransformerMixin, SequenceModel):
         self.demixing_ = blocks.reshape(bins, size, -1)
         self.mixing_ = channels.expansion @ np.linalg.inv(filters[:, :, :size])
 
-    def _heard(self) -> Array:
-        """The power of each output's path to the reference channel, as a share of the strongest."""
-        paths = np.abs(self.mixing_[:, self.reference_])
-        return np.square(paths / paths.max())
-
-    def _warn_of_faint(self, powers: Array) -> None:
-        if (share := powers.min() / powers.sum()) < _FAINT:
-            warn(
-                f"The last source holds only {percent(share)} of the power, so there may be fewer "
-                "sources than were asked for. Lower n_sources."
-            )
-
     @property
     def prediction_(self) -> Array:
         """The late reverberation is the sum of ``prediction_[bin, k] @ x[t - lags_[k + 1]]``."""
@@ -256,14 +245,11 @@ class Separator(TransformerMixin, SequenceModel):
         return late.reshape(shape).swapaxes(1, 2)
 
     def _outputs(self, recording: Recording, start: int, stop: int) -> Array:
-        before, size = min(self.lags_[-1], start), self.n_channels_
-        x = np.ascontiguousarray(
-            recording.spectra(start - before, stop).transpose(1, 2, 0), complex
-        )
-        outputs = self.demixing_[:, :, :size] @ x
-        for k, lag in enumerate(self.lags_[1:], 1):
-            outputs[:, :, lag:] += self.demixing_[:, :, k * size : (k + 1) * size] @ x[:, :, :-lag]
-        return outputs[:, :, before:]
+        before = min(self.lags_[-1], start)
+        spectra = recording.spectra(start - before, stop).transpose(1, 2, 0)
+        return filtered(self.demixing_, self.lags_, np.ascontiguousarray(spectra, complex))[
+            ..., before:
+        ]
 
     def _blocks(
         self, recording: Recording, function: Callable[[Array], Array]

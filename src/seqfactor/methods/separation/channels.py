@@ -11,7 +11,8 @@ from seqfactor.numerics.demixing import covariances
 from seqfactor.numerics.products import Array
 
 _OWN = 1e-7  # the least share of its power that a channel must not have in common with others
-_NOISE = 1e-12  # of a bin's power
+_THIN = 1e-5
+_NOISE = 1e-13  # of a bin's power
 
 
 def noise_for(powers: Array) -> Array:
@@ -47,6 +48,12 @@ class Survey:
                 self.kept.append(k)
         self.reference = self.kept[0]
         self.kept.sort()
+
+    def is_thinner_than(self, sources: int) -> bool:
+        """Whether the loudest bins plainly hold fewer sources than this, though they have room."""
+        loudest = np.argsort(np.einsum("fmm->f", self.moments).real)[-64:]
+        values = np.linalg.eigvalsh(self.moments[loudest]).sum(axis=0)
+        return sources <= len(self.kept) and bool(values[-sources] < _THIN * values[-1])
 
     def faults(self, names: pd.Index) -> str:
         """The channels that were left out, and why; or nothing."""

@@ -23,14 +23,13 @@ from seqfactor.methods.separation.starts import (
     banded,
     drawn,
     open_with,
-    opening_steps,
     variances_of,
 )
 from seqfactor.methods.separation.wiener import STEPS, WienerSeparator, powers_of
 from seqfactor.numerics.products import Array
 
 _STRAY = 0.05  # a source's first gain in the outputs that are not its own
-_ECHO = 0.01
+_ECHO = 0.1  # smaller first gains of echoes die away before they are of use
 
 
 @dataclass
@@ -170,24 +169,19 @@ class FastMNMF(WienerSeparator):
         fit = started(demixer, (sources, self.n_basis), self.init, self.max_iter, rng)
         model, size = fit.model, demixer.powers.shape[1]
         demixer.reach_back(self.lags_)
-        if self.ma_taps:  # echoes of sources that are still mixed would only die away
-            for _ in range(opening_steps(self.max_iter)):
-                fit.step()
-            echoes = np.broadcast_to(_ECHO * model.gains.max(axis=1), (1, size, sources))
-            model.gains = np.concatenate([model.gains, *[echoes] * self.ma_taps], axis=2)
+        echoes = np.full((1, size, sources * self.ma_taps), _ECHO)
+        model.gains = np.concatenate([model.gains, echoes], axis=2)
         if not self.share_gains:
             model.gains = model.gains.repeat(self.n_bins_, axis=0)
         self._iterate(fit.step, data, size)
 
-        self._keep(channels, demixer.filters)
         gains = model.gains.reshape(len(model.gains), size, -1, sources)
         totals = gains.sum(axis=(1, 2))
-        self._keep_factors(model.bases * totals[..., None], model.activations, data)
-        gains = gains / totals[:, None, None]
-        powers, order = self._sort_factors((self._heard()[:, None] @ gains.sum(axis=2))[:, 0])
-        self.gains_ = gains.take(order, axis=3)
+        self.gains_, bases = gains / totals[:, None, None], model.bases * totals[..., None]
         self.noise_ = data.noise[:, None] * np.square(np.abs(demixer.filters)).sum(axis=2)
-        return powers
+        powers = self._keep_factors(channels, demixer.filters, bases, model.activations)
+        self.gains_ = self.gains_.take(order := self._loudest_first(powers), axis=3)
+        return powers[order]
 
     def _activate(self, outputs: Array, activations: Array, mask: Array) -> None:
         gains = self.gains_.reshape(*self.gains_.shape[:2], -1)

@@ -28,6 +28,11 @@ class LinearSeparator(Separator):
     def _demix(self, demixer: Demixer) -> None:
         """Fit the filters, which start as the identity."""
 
+    def _heard(self) -> Array:
+        """The power of each output's path to the reference channel, as a share of the strongest."""
+        paths = np.abs(self.mixing_[:, self.reference_])
+        return np.square(paths / paths.max())
+
     def _sort(self, order: Array) -> None:
         self.demixing_, self.mixing_ = self.demixing_[:, order], self.mixing_[:, :, order]
 
@@ -46,7 +51,6 @@ class LinearSeparator(Separator):
         self._keep(channels, demixer.filters)
         powers = np.sum(self._heard() * (demixer.powers @ channels.data.mask), axis=0)
         self._sort(order := np.argsort(-powers, kind="stable"))
-        self._warn_of_faint(powers)
         return powers[order]
 
     @property

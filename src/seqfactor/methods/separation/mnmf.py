@@ -12,7 +12,7 @@ from seqfactor.methods.separation.base import documented
 from seqfactor.methods.separation.channels import Channels
 from seqfactor.methods.separation.fastmnmf import started
 from seqfactor.methods.separation.recording import write_planes
-from seqfactor.methods.separation.solver import Demixer, Excerpt, by_bins
+from seqfactor.methods.separation.solver import Demixer, Excerpt, as_complex, by_bins
 from seqfactor.methods.separation.starts import drawn, opening_steps
 from seqfactor.methods.separation.wiener import STEPS, WienerSeparator
 from seqfactor.numerics import fullrank
@@ -159,17 +159,11 @@ class MNMF(WienerSeparator):
     def _separate(self, channels: Channels) -> Array:
         model = self._start(data := channels.data)
         model.normalise()
-        self._iterate(model.step, data, size := model.spatial.shape[2])
-        self._keep(
-            channels, np.broadcast_to(np.eye(size, dtype=complex), (self.n_bins_, size, size))
-        )
-        self._keep_factors(model.bases, model.activations, data)
-        path = self.mixing_[:, None, [self.reference_]]
-        path = path / np.abs(path).max()
-        heard = (path @ model.spatial @ path.conj().mT).real[..., 0, 0]
-        powers, order = self._sort_factors(heard)
-        self.spatial_ = model.spatial.take(order, axis=1)
-        return powers
+        self._iterate(model.step, data, model.spatial.shape[2])
+        self.spatial_, self.noise_ = model.spatial, data.noise
+        powers = self._keep_factors(channels, data.identity(), model.bases, model.activations)
+        self.spatial_ = self.spatial_.take(order := self._loudest_first(powers), axis=1)
+        return powers[order]
 
     @property
     def covariances_(self) -> Array:
@@ -193,7 +187,7 @@ class MNMF(WienerSeparator):
             outputs.shape[2],
         )
         model.cost(planes := np.empty_like(model.data.planes))
-        solved = (planes[:, ::2, :length] + 1j * planes[:, 1::2, :length])[:, None]
+        solved = as_complex(planes[..., :length])[:, None]
         found = mixing[:, None] @ self.spatial_ @ solved
         found *= self._variances(activations)[:, :, None, :length]
         rest = mixing @ outputs - found.sum(axis=1)  # the trace of noise

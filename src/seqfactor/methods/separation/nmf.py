@@ -1,7 +1,7 @@
 """Itakura-Saito NMF of one channel's spectrogram, with a Wiener filter for each part."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from seqfactor.methods.separation.solver import Variances
 from seqfactor.methods.separation.starts import opening_steps, variances_of
 from seqfactor.methods.separation.wiener import STEPS, WienerSeparator, powers_of
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.variances import LEAST
 
 _LIST = Rule(
     "a list, or None",
@@ -82,6 +81,8 @@ class NMFSeparator(WienerSeparator):
     tol: NonNegative = 1e-4
     random_state: Seed = None
 
+    _is_spatial: ClassVar[bool] = False
+
     def _usual_window(self, samples: int) -> int:
         """That of the dictionaries; or a quarter of the usual, as it need span no echoes."""
         if self.dictionaries is None:
@@ -134,16 +135,9 @@ class NMFSeparator(WienerSeparator):
         self.groups_ = self._groups()
         return int(self.groups_.max()) + 1, channels
 
-    def _reduces(self, channels: int) -> bool:
-        return False
-
     def _separate(self, channels: Channels) -> Array:
         data, count, held = channels.data, len(self.groups_), self.dictionaries is not None
-        size = data.planes.shape[1] // 2
-        self._keep(
-            channels, np.broadcast_to(np.eye(size, dtype=complex), (self.n_bins_, size, size))
-        )
-        self.output_ = int(np.abs(self.mixing_[0, self.reference_]).argmax())
+        self.output_ = int(np.abs(channels.expansion[0, self.reference_]).argmax())
         rows = data.planes[:, 2 * self.output_ : 2 * self.output_ + 2]
         powers = (np.einsum("frt,frt->ft", rows, rows) + data.noise[:, None])[:, None].copy()
 
@@ -168,11 +162,12 @@ class NMFSeparator(WienerSeparator):
             return model.cost(powers)
 
         self._iterate(step, data, 1)
-        self._keep_factors(model.bases, model.activations, data)
-        if not held:
-            order = np.argsort(-self.levels_[0], kind="stable")
-            self.bases_, self.levels_ = self.bases_.take(order, axis=2), self.levels_[:, order]
-        return np.bincount(self.groups_, np.maximum(self.levels_[0], LEAST))
+        groups, self.groups_, self.noise_ = self.groups_, np.arange(count), data.noise
+        powers = self._keep_factors(channels, data.identity(), model.bases, model.activations)
+        order = np.arange(count) if held else np.argsort(-powers, kind="stable")
+        self.bases_, self.levels_ = self.bases_.take(order, axis=2), self.levels_[:, order]
+        self.groups_ = groups
+        return np.bincount(groups, powers[order])
 
     @property
     def components_(self) -> Array:
@@ -185,7 +180,7 @@ class NMFSeparator(WienerSeparator):
             model.step(powers, bases=False)
 
     def _filter(self, activations: Array, outputs: Array, mixing: Array) -> Array:
-        members = self.groups_ == np.arange(self.n_sources_)[:, None]
+        members = self.groups_ == np.arange(self.groups_.max() + 1)[:, None]
         parts = (members[:, None] * self.bases_[:, 0]) @ activations[0, :, : outputs.shape[2]]
         parts /= parts.sum(axis=0)
         return parts.swapaxes(0, 1)[:, :, None] * (mixing @ outputs)[:, None]

@@ -26,6 +26,19 @@ def lags_for(taps: int, delay: int) -> Array:
     return np.r_[0, delay : delay + taps]
 
 
+def filtered(filters: Array, lags: Array, x: Array) -> Array:
+    """The outputs for complex (bins, channels, frames)."""
+    blocks = np.split(filters, len(lags), axis=2)
+    outputs = blocks[0] @ x
+    for lag, block in zip(lags[1:], blocks[1:]):
+        outputs[..., lag:] += block @ x[..., :-lag]
+    return outputs
+
+
+def as_complex(planes: Array) -> Array:
+    return planes[:, ::2] + 1j * planes[:, 1::2]
+
+
 @dataclass
 class Excerpt:
     """The frames that a model is fitted to, which of them count, and each bin's trace of noise."""
@@ -38,6 +51,10 @@ class Excerpt:
     def frames(self) -> float:
         return float(self.mask.sum())
 
+    def identity(self) -> Array:
+        """Filters that change nothing."""
+        return np.tile(np.eye(self.planes.shape[1] // 2, dtype=complex), (len(self.planes), 1, 1))
+
 
 class Demixer:
     """The ``filters[bin, output, lag x channel]``, and the ``powers`` of their outputs."""
@@ -46,7 +63,7 @@ class Demixer:
         bins, rows, length = data.planes.shape
         self.data, self.update, self.lags = data, update, np.zeros(1, int)
         self.powers = np.zeros((bins, rows // 2, length))
-        self.restart(np.tile(np.eye(rows // 2, dtype=complex), (bins, 1, 1)))
+        self.restart(data.identity())
 
     def restart(self, filters: Array) -> None:
         self.filters = np.ascontiguousarray(filters)

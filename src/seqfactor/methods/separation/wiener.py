@@ -9,7 +9,8 @@ import numpy as np
 from seqfactor.core.errors import require_memory
 from seqfactor.core.sequences import are_several, one_or_all
 from seqfactor.methods.separation.base import Separator
-from seqfactor.methods.separation.solver import Excerpt
+from seqfactor.methods.separation.channels import Channels
+from seqfactor.methods.separation.solver import as_complex, filtered
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.strips import padded
 
@@ -28,18 +29,29 @@ class WienerSeparator(Separator):
     def _filter(self, activations: Array, outputs: Array, mixing: Array) -> Array:
         """`_split`, given the activations. It is linear in the outputs."""
 
-    def _keep_factors(self, bases: Array, activations: Array, data: Excerpt) -> None:
-        sums = bases.sum(axis=0)
-        self.bases_, self.noise_ = bases / sums, data.noise
-        self.levels_ = sums * (activations @ data.mask) / data.frames
+    def _keep_factors(
+        self, channels: Channels, filters: Array, bases: Array, activations: Array
+    ) -> Array:
+        """Store the model, given all else that `_filter` needs. Returns the sources' powers."""
+        data, sums = channels.data, bases.sum(axis=0)
+        activations = activations * sums[..., None]
+        self._keep(channels, filters)
+        self.bases_, self.levels_ = bases / sums, activations @ data.mask / data.frames
+        path, powers = self.mixing_[:, [self.reference_]], 0.0
+        for start in range(0, len(data.mask), 256):
+            part = slice(start, start + 256)
+            outputs = filtered(filters, self.lags_, as_complex(data.planes[..., part]))
+            sources = self._filter(
+                activations[..., part].copy(), outputs, path / np.abs(path).max()
+            )
+            powers += np.square(np.abs(sources[:, :, 0])).sum(axis=0) @ data.mask[part]
+        return np.asarray(powers)
 
-    def _sort_factors(self, heard: Array) -> tuple[Array, Array]:
-        """Put the loudest first, given its gain in each bin. Returns the powers and the order."""
-        powers = np.einsum("fn,fnk,nk->n", heard, self.bases_, self.levels_)
+    def _loudest_first(self, powers: Array) -> Array:
+        """Sort the factors, and return the order."""
         order = np.argsort(-powers, kind="stable")
         self.bases_, self.levels_ = self.bases_.take(order, axis=1), self.levels_[order]
-        self._warn_of_faint(powers)
-        return powers[order], order
+        return order
 
     def _activations(self, outputs: Array) -> Array:
         """They take a set number of steps, so that a frame gets the same in any company."""
