@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Driver, Iteration, Run, State, record
+from seqfactor.core.dynamic import Scores, as_tables
 from seqfactor.core.errors import InputError, counted, require_memory, warn
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import (
@@ -24,7 +25,6 @@ from seqfactor.core.parameters import (
     generator,
     one_of,
 )
-from seqfactor.methods.dynamics.base import Scores, as_tables
 from seqfactor.methods.dynamics.recursion import Recursion
 from seqfactor.methods.dynamics.varma import fit_varma, shocks_of
 from seqfactor.numerics.autoregression import by_lag, filtered

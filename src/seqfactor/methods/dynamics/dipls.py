@@ -9,11 +9,11 @@ from sklearn.metrics import r2_score
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Run
+from seqfactor.core.dynamic import as_tables, check_range
 from seqfactor.core.errors import InputError
 from seqfactor.core.parameters import Count, Flag, one_of
 from seqfactor.core.responses import responses_for, responses_like
 from seqfactor.core.sequences import Timeline, are_several, one_or_all
-from seqfactor.methods.dynamics.base import as_tables, check_range
 from seqfactor.methods.dynamics.deflation import Deflation, rank_one_step
 from seqfactor.methods.dynamics.monitor import Standard, Statistic, statistics_of
 from seqfactor.numerics.autoregression import by_lag, filtered, run

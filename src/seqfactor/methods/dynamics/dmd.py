@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.catalogue import estimator
+from seqfactor.core.dynamic import Dynamic, Scores, as_tables, mean_of_rows, refuse_zeros
 from seqfactor.core.errors import InputError, percent, require_memory, warn
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import (
@@ -20,7 +21,6 @@ from seqfactor.core.parameters import (
     one_of,
     or_auto,
 )
-from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, mean_of_rows, refuse_zeros
 from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses
 from seqfactor.numerics.moments import complete_rows, stacked
 from seqfactor.numerics.products import Array, all_finite, mixed_product

@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from seqfactor.core.catalogue import estimator
+from seqfactor.core.dynamic import as_tables
 from seqfactor.core.errors import InputError
 from seqfactor.core.parameters import Count, Flag, OptionalPositiveInt
-from seqfactor.methods.dynamics.base import as_tables
 from seqfactor.methods.dynamics.monitor import Monitor, Standard, Statistic, statistics_of
 from seqfactor.numerics.autoregression import each_autoregression, each_residual
 from seqfactor.numerics.eigen import generalised_eigh, whitening

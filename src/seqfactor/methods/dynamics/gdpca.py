@@ -9,9 +9,9 @@ from scipy.linalg import solveh_banded
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Descent, Driver, Run, State, record
+from seqfactor.core.dynamic import Dynamic, Scores, as_tables, refuse_zeros
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import COUNT, Count, NonNegative, PositiveInt, or_auto
-from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, refuse_zeros
 from seqfactor.numerics.arma import sum_squares
 from seqfactor.numerics.autoregression import filter_bands
 from seqfactor.numerics.components import peak_signs

@@ -8,8 +8,8 @@ import numpy as np
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import State
+from seqfactor.core.dynamic import as_tables, mean_of_rows, warn_if_short
 from seqfactor.core.parameters import Count, Flag, PositiveInt
-from seqfactor.methods.dynamics.base import as_tables, mean_of_rows, warn_if_short
 from seqfactor.methods.dynamics.deflation import Deflation, Step, rank_one_step
 from seqfactor.methods.dynamics.monitor import Standard, Statistic, statistics_of
 from seqfactor.numerics.autoregression import by_lag, filtered, latest_state, residual_products, run

@@ -9,9 +9,9 @@ from scipy.linalg import solveh_banded
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Descent, Driver, State, record
+from seqfactor.core.dynamic import Dynamic, Scores, as_tables, refuse_zeros
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import Flag, NonNegative, PositiveInt
-from seqfactor.methods.dynamics.base import Dynamic, Scores, as_tables, refuse_zeros
 from seqfactor.methods.lowrank.multilinear import Ranks, capped, listed_ranks
 from seqfactor.numerics.arma import sum_squares
 from seqfactor.numerics.autoregression import filter_bands, run

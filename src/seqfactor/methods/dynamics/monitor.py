@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtri
 
+from seqfactor.core.dynamic import Projection
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.parameters import PROBABILITY
 from seqfactor.core.sequences import Timeline, are_several, one_or_all
-from seqfactor.methods.dynamics.base import Projection
 from seqfactor.numerics.eigen import spreads_of
 from seqfactor.numerics.moments import Moments, lagged_moments
 from seqfactor.numerics.products import Array, row_squares

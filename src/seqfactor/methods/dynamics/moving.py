@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 
 from seqfactor.core.catalogue import estimator
+from seqfactor.core.dynamic import Projection, as_tables
 from seqfactor.core.errors import require_memory
 from seqfactor.core.parameters import Count, OptionalPositiveInt, Rule, is_integer
-from seqfactor.methods.dynamics.base import Projection, as_tables
 from seqfactor.numerics.autoregression import filtered
 from seqfactor.numerics.moments import moving_covariance, stacked
 from seqfactor.numerics.products import Array

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Descent, Driver, Run, State, record
+from seqfactor.core.dynamic import as_tables
 from seqfactor.core.errors import InputError
 from seqfactor.core.parameters import (
     POSITIVE_INT,
@@ -22,7 +23,6 @@ from seqfactor.core.parameters import (
     optional,
     or_auto,
 )
-from seqfactor.methods.dynamics.base import as_tables
 from seqfactor.methods.dynamics.recursion import Recursion
 from seqfactor.methods.lowrank.multilinear import capped, listed_ranks
 from seqfactor.numerics.autoregression import residual_products

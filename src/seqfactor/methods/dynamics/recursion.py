@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from seqfactor.core.dynamic import Dynamic, mean_of_rows
 from seqfactor.core.errors import warn
 from seqfactor.core.parameters import PROBABILITY
-from seqfactor.methods.dynamics.base import Dynamic, mean_of_rows
 from seqfactor.numerics.autoregression import (
     filtered,
     is_stable,

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from seqfactor.core.catalogue import estimator
+from seqfactor.core.dynamic import Projection, as_tables, check_range, warn_if_short
 from seqfactor.core.parameters import OptionalPositive, OptionalPositiveInt, PositiveInt, one_of
-from seqfactor.methods.dynamics.base import Projection, as_tables, check_range, warn_if_short
 from seqfactor.numerics.eigen import generalised_eigh, whitening
 from seqfactor.numerics.moments import Moments, lagged_moments, projected
 from seqfactor.numerics.products import Array, all_finite

@@ -8,9 +8,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
 from seqfactor.core.catalogue import estimator
+from seqfactor.core.dynamic import Projection, as_tables, warn_if_short
 from seqfactor.core.errors import InputError
 from seqfactor.core.parameters import FRACTION, Count, Flag, PositiveInt, optional
-from seqfactor.methods.dynamics.base import Projection, as_tables, warn_if_short
 from seqfactor.methods.dynamics.moving import WINDOW
 from seqfactor.numerics.autoregression import each_autoregression, each_residual
 from seqfactor.numerics.eigen import whitening

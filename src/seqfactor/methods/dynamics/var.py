@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.catalogue import estimator
+from seqfactor.core.dynamic import as_tables
 from seqfactor.core.errors import InputError, counted, warn
 from seqfactor.core.parameters import (
     COUNT,
@@ -16,7 +17,6 @@ from seqfactor.core.parameters import (
     Rule,
     one_of,
 )
-from seqfactor.methods.dynamics.base import as_tables
 from seqfactor.methods.dynamics.recursion import Recursion
 from seqfactor.numerics.autoregression import Design, by_lag, reduced_rank, residual_products
 from seqfactor.numerics.eigen import whitening

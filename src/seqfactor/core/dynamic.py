@@ -1,4 +1,4 @@
-"""What the dynamic models share: sequences as tables, split at their gaps; and projections."""
+"""What dynamic models and separators share: sequences as tables, split at gaps; and projections."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
