@@ -113,6 +113,8 @@ def _each_lag(given: Array, other: Array, tiled: Array, stride: int, learn: bool
 
 def each_filtered(rows: Array, taps: Array, way: int = 1) -> Array:
     """``sum_k taps[k] * rows[t - way k]``, a filter for each column; 0 where rows are lacking."""
+    if len(taps) == 1 and (taps == 1).all():
+        return rows.copy()
     found, size = np.zeros(rows.shape), rows.shape[1]
     tiled = np.ascontiguousarray(np.tile(taps, 1 + 256 // size))
     _each_lag(rows.ravel(), found.ravel(), tiled, way * size, False)

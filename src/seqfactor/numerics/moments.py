@@ -108,8 +108,10 @@ def lagged_moments(
         sums, products = np.zeros(size), np.zeros((n_lags + 1, size, size))
         room, ones = np.empty_like(longest[: reach + height]), np.ones(min(height, len(longest)))
         spare = np.empty_like(room) if symmetric else room
+        # NumPy is slow to broadcast over short rows.
+        origins = np.full_like(room, origin) if size <= 16 and len(blocks) > 4 else origin[None]
         for block in blocks[start:stop]:
-            rows = np.subtract(block, origin, out=room[: len(block)])
+            rows = np.subtract(block, origins[: len(block)], out=room[: len(block)])
             now = rows[reach:]
             sums += ones[: len(now)] @ now
             for lag in range(n_lags + 1):
@@ -158,28 +160,3 @@ def moving_covariance(first: Array, second: Array, window: int) -> Array:
     ends = np.flatnonzero(short)
     products = first.T @ second - (first[ends].T * short[ends]) @ second[ends]
     return (products - means.T @ others) / len(means)
-
-
-def pair_sums(pieces: list[Array], mean: Array, maps: Array, lags: Array, span: Any) -> Array:
-    """For each lag, the symmetric part of the sum of ``z[t + lag] z[t]'`` within the pieces.
-
-    Here ``z = (x - mean) @ maps``, and t lies in the ``span`` of the rows, counted through all
-    pieces. Unlike a stack, a pair needs only a piece longer than its own lag, and memory grows
-    with the number of lags and not with its square.
-    """
-    size, reach, (first, last) = maps.shape[1], int(lags.max()), span
-    sums, height = np.zeros((len(lags), size, size)), max(1024, 2**14 // size, 4 * reach)
-    for piece in pieces:
-        for start in range(max(first, 0), min(last, len(piece)), height):
-            count = min(height, last - start)
-            rows = (piece[start : start + count + reach] - mean) @ maps
-            for total, lag in zip(sums, lags.tolist()):
-                later = rows[lag : lag + count]
-                total += later.T @ rows[: len(later)]
-        first, last = first - len(piece), last - len(piece)
-    return (sums + sums.mT) / 2
-
-
-def pair_counts(pieces: list[Array], lags: Array) -> Array:
-    """The number of pairs at each lag."""
-    return np.subtract.outer([len(piece) for piece in pieces], lags).clip(0).sum(axis=0)

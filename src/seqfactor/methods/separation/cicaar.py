@@ -25,7 +25,7 @@ from seqfactor.numerics.moments import projected
 from seqfactor.numerics.products import Array
 
 _ORDER = Rule(f"{COUNT.words}, or 'bic'", lambda v: COUNT.accepts(v) or str(v) == "bic")
-_ROUGH = 30  # steps for each number of lags, before the best is fitted in full
+_ROUND = 15  # steps under the first preconditioner
 _GRID, _LOADING = 128, 0.02  # frequencies, and the least curvature, of the preconditioner
 _PATIENCE = 3  # further lags that may fail to improve the criterion
 
@@ -63,7 +63,8 @@ class Cost:
         end = len(sources)
         by_mixing = np.array([pulls[k:].T @ sources[: end - k] for k in range(len(mixing))])
         by_mixing[0] -= count * inverse.T
-        return value, -by_mixing / count, -each_correlated(slopes, sources, len(taps))[1:] / count
+        by_memory = each_correlated(slopes, sources, len(taps))[1:] if len(memory) else memory
+        return value, -by_mixing / count, -by_memory / count
 
 
 def _whiteners(mixing: Array, memory: Array) -> Array:
@@ -94,10 +95,10 @@ def _whiteners(mixing: Array, memory: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(grams))
 
 
-def _minimised(cost: Cost, mixing: Array, memory: Array, max_iter: int, tol: float) -> Run:
+def _minimised(cost: Cost, start: State, max_iter: int, tol: float) -> Run:
     """The state is the mixing filters and the sources' memories."""
-    whiteners, size, ceiling = _whiteners(mixing, memory), mixing.shape[1], None
-    cut = len(mixing) * size
+    (mixing, memory), whiteners, ceiling = start, _whiteners(*start), None
+    cut = mixing.shape[0] * mixing.shape[1]
 
     def moved(point: Array) -> State:
         moves = np.vecmat(point, whiteners).T
@@ -153,8 +154,8 @@ class CICAAR(Deconvolution):
         ``e[t] = s[t] - sum_l memory_[l - 1] * s[t - l]``. These shocks have unit variance, and are
         what `transform` gives: the data cannot say whether a colour is the source's or its paths'.
         `images` has the colours.
-    n_lags_, criteria_ : int, and Series
-        The lags used, and the criterion at each number that was tried.
+    n_lags_, criteria_ : int, and Series or None
+        The lags used, and under "bic" the criterion at each number that was tried.
     spectral_radius_ : float
         That of the recursion, which is under 1.
     resolved_ : array of shape (n_components,)
@@ -195,21 +196,16 @@ class CICAAR(Deconvolution):
         self.n_components_ = size = len(turn)
         orders = orders[: max(map(len, pieces)) // (4 * size) + 1]
         rows, live, counted = end_to_end(pieces, max(orders[-1], own), own, 0)
-        cost, count = Cost(rows @ turn.T, live, counted), int(counted.sum())
+        cost = Cost(rows @ turn.T, live, counted)
 
-        states, criteria, state = {}, {}, [np.eye(size)[None], memory]
-        price = size * np.log(count) / (2 * count)  # of a lag, for each sample and source
-        for n_lags in orders:
-            self._room(size * (n_lags + 1) + own, 4 * size)
-            longer = np.pad(state[0], [(0, n_lags + 1 - len(state[0])), (0, 0), (0, 0)])
-            run = _minimised(cost, longer, state[1], min(_ROUGH, self.max_iter), price / 20)
-            states[n_lags] = state = run.state
-            criteria[n_lags] = 2 * count * (run.history[-1] + size * price * (n_lags + 1))
-            self.n_lags_ = min(criteria, key=criteria.__getitem__)
-            if n_lags >= self.n_lags_ + _PATIENCE:
-                break
-        self.criteria_ = pd.Series(criteria, name="bic").rename_axis("n_lags")
-        run = _minimised(cost, *states[self.n_lags_], self.max_iter, self.tol)
+        start = [np.pad(np.eye(size)[None], [(0, orders[0]), (0, 0), (0, 0)]), memory]
+        self._room(size * (orders[-1] + 1) + own, 4 * size)
+        start, self.criteria_ = self._search(cost, start, orders) if chosen else (start, None)
+        run, self.n_lags_ = Run(start, [], False), len(start[0]) - 1
+        while not run.converged and (left := self.max_iter - len(run.history)):
+            # Each round measures the curvature afresh.
+            more = _minimised(cost, run.state, min(left, _ROUND + len(run.history)), self.tol)
+            run = Run(more.state, run.history + more.history, more.converged)
         record(self, run.history, run.converged, "Raise max_iter, or give fewer lags.")
         if chosen and self.n_lags_ == self.max_lags > 0:
             warn(f"The criterion was still falling at max_lags={self.max_lags}. Raise it.")
@@ -232,6 +228,21 @@ class CICAAR(Deconvolution):
                 "mixing is not minimum-phase. Give fewer lags, or use ConvolutiveICA."
             )
         self._judge(shocks[:, ranking], size * len(mixing) + own, self.n_lags_, remedy)
+
+    def _search(self, cost: Cost, state: State, orders: range) -> tuple[State, pd.Series]:
+        """A rough fit at the best number of lags, and the criterion at each that was tried."""
+        size, count = cost.rows.shape[1], np.count_nonzero(cost.counted)
+        price = size * np.log(count) / (2 * count)  # of a lag, for each sample and source
+        best, criteria = state, list[float]()
+        for n_lags in orders:
+            run = _minimised(cost, state, 2 * _ROUND, price / 20)
+            criteria.append(2 * count * (run.history[-1] + size * price * (n_lags + 1)))
+            if (lowest := np.argmin(criteria)) == n_lags:
+                best = run.state
+            elif n_lags >= lowest + _PATIENCE:
+                break
+            state = [np.pad(run.state[0], [(0, 1), (0, 0), (0, 0)]), run.state[1]]
+        return best, pd.Series(criteria, name="bic").rename_axis("n_lags")
 
     def _start(self, pieces: list[Array]) -> tuple[Array, Array]:
         """Instantaneous ICA, and the autoregression of each of its sources."""

@@ -29,7 +29,24 @@ from seqfactor.numerics.moments import flat
 from seqfactor.numerics.products import Array
 
 _FLOOR = 1e-8  # white noise imagined on the channels, lest an empty band be raised without limit
-_LONGER = 4  # how much further than a demixing filter its inverse is followed
+_FURTHEST = 512  # lags over which the inverse of a short filter is followed
+
+
+def _inverse(taps: Array, reach: int) -> Array:
+    """The inverse of a filter, on enough frequencies for taps of this reach."""
+    return np.linalg.inv(response(taps, 4 * reach + 2))
+
+
+def _mixing(taps: Array) -> Array:
+    """The taps of the inverse, as far as they matter. The sources' resonances can ring for long."""
+    reach = 2 * (len(taps) - 1)
+    while True:
+        found = taps_of(_inverse(taps, reach), reach)
+        powers = np.sum(found**2, axis=1)
+        far = np.abs(np.arange(-reach, reach + 1)) > reach / 2
+        if 2 * reach > _FURTHEST or (powers[far].sum(axis=0) < 1e-3 * powers.sum(axis=0)).all():
+            return found
+        reach *= 2
 
 
 class _Likelihood:
@@ -88,11 +105,12 @@ class ConvolutiveICA(Deconvolution):
     ----------
     filters_, lags_, mean_ : arrays; the first of shape (n_taps, n_components, n_features)
         The sources are ``sum_k filters_[k] @ (x[t - lags_[k]] - mean_)``, with zeros beyond the
-        ends of a sequence and at its gaps. They reach ``4 n_lags`` each way unless whitened.
+        ends of a sequence and at its gaps. Unless whitened, they are as long as ``mixing_``.
     demixing_ : array of shape (2 n_lags + 1, n_components, n_features)
         W, from lag ``-n_lags``.
-    mixing_ : array of shape (8 n_lags + 1, n_features, n_components)
-        Its inverse, centred on lag 0. The strongest source in standard units comes first.
+    mixing_ : array of shape (n_terms, n_features, n_components)
+        Its inverse, centred on lag 0, until it has died away. The strongest source in standard
+        units comes first.
     channels_ : array of shape (n_components,)
         The position of each source's own channel: that of which it makes up the largest share.
     basis_ : array of shape (n_components, n_features)
@@ -137,8 +155,7 @@ class ConvolutiveICA(Deconvolution):
 
         shocks = filtered_both_ways(rows, run.state[0])[inner]
         taps = run.state[0] / np.sqrt(np.mean(shocks**2, axis=0) + 1e-300)[:, None]
-        inverse = np.linalg.inv(response(taps, grid_for(_LONGER * reach)))
-        mixing = self.basis_.T @ taps_of(inverse, _LONGER * reach)
+        mixing = self.basis_.T @ _mixing(taps)
         ranking, signs, self.channels_ = self._arranged(self.basis_, mixing)
         self.mixing_ = mixing[..., ranking] * signs
         self.demixing_ = taps[:, ranking] * signs[:, None] @ white.T
@@ -146,7 +163,7 @@ class ConvolutiveICA(Deconvolution):
         if not self.whiten_sources:
             demixing, inverse = self._responses()
             own = inverse[:, self.channels_, np.arange(size), None]
-            self.filters_ = taps_of(own * demixing, _LONGER * reach)
+            self.filters_ = taps_of(own * demixing, len(mixing) // 2)
         self.lags_ = np.arange(len(self.filters_)) - len(self.filters_) // 2
         remedy = "Raise n_lags, or use a time-frequency method such as AuxIVA."
         self._judge(shocks[:, ranking], size * len(taps), reach, remedy)
@@ -173,8 +190,9 @@ class ConvolutiveICA(Deconvolution):
 
     def _responses(self) -> tuple[Array, Array]:
         """The demixing filter and its inverse, by frequency."""
-        demixing = response(self.demixing_, grid_for(_LONGER * self.n_lags))
-        return demixing, self.basis_.T @ np.linalg.inv(demixing @ self.basis_.T)
+        reach = len(self.mixing_) // 2
+        inverse = self.basis_.T @ _inverse(self.demixing_ @ self.basis_.T, reach)
+        return response(self.demixing_, 2 * len(inverse) - 2), inverse
 
     def _through(self, table: Array, taps: Array) -> Array:
         return self._by_stretches(table, len(taps) // 2, lambda x, _: filtered_both_ways(x, taps))
@@ -184,8 +202,8 @@ class ConvolutiveICA(Deconvolution):
         demixing, inverse = self._responses()
         found = np.empty((len(table), self.n_components_, table.shape[1]))
         for n in range(self.n_components_):
-            taps = taps_of(inverse[:, :, n, None] * demixing[:, None, n], _LONGER * self.n_lags)
-            found[:, n] = self._through(table, taps)
+            gains = inverse[:, :, n, None] * demixing[:, None, n]
+            found[:, n] = self._through(table, taps_of(gains, len(self.mixing_) // 2))
         return found
 
     def transform(self, X: Any) -> Any:

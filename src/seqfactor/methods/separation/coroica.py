@@ -24,7 +24,8 @@ from seqfactor.core.progress import Progress
 from seqfactor.core.space import rows_for
 from seqfactor.methods.separation.unmixing import Instantaneous, sources_named
 from seqfactor.numerics.diagonalise import wedge_errors
-from seqfactor.numerics.moments import complete_rows, pair_counts, pair_sums
+from seqfactor.numerics.moments import complete_rows
+from seqfactor.numerics.pairs import pair_counts, pair_sums
 from seqfactor.numerics.products import Array, row_squares
 
 
@@ -50,7 +51,7 @@ def _are_alike(left: Array, count: int, least: float) -> Array:
     overlaps = diagonals.T @ diagonals
     own = overlaps.diagonal() + 1e-30
     chance = 2 * (1 + 3 / np.sqrt(count)) ** 2 * np.einsum("kpq,kpq->pq", left, left).clip(least)
-    alike = own[:, None] - overlaps**2 / own < chance
+    alike = own[:, None] - overlaps**2 / own < chance * (1 + np.minimum((overlaps / own) ** 2, 2))
     np.fill_diagonal(alike, False)
     return np.asarray(alike.any(axis=1))
 
@@ -129,7 +130,7 @@ class CoroICA(Instantaneous):
         return self._fit_sequences(X, groups=groups)
 
     def _fit(self, sequences: list[Array], groups: Any = None) -> None:
-        lags = np.unique(self.lags)
+        lags = np.unique(self.lags).astype(int)
         pieces = self._recordings(sequences, int(lags[-1]), f"The lag {lags[-1]}")
         mean, white, back = self._whitening(pieces)
         found, unused, least = [], [], 0.0
@@ -163,8 +164,8 @@ class CoroICA(Instantaneous):
         if not self.resolved_.all():
             warn(
                 f"CoroICA cannot pin down {sources_named(~self.resolved_)}, whose strength is "
-                "steady within the groups or changes in step with another source's; resolved_ "
-                "marks the others. Try another window, more samples or lags, or use SOBI or ICA."
+                "steady within the groups, lost in the noise, or in step with another source's; "
+                "resolved_ marks the others. Try another window, more samples, or SOBI or ICA."
             )
 
     def _codes(self, groups: Any) -> tuple[list[Array], Any]:

@@ -87,7 +87,7 @@ def instantaneous(rows: Array) -> Array:
         return value, [slopes @ rows / len(rows) - np.linalg.inv(state[0]).T]
 
     start = np.linalg.eigh(rows.T * row_squares(rows) @ rows)[1].T
-    return descend(loss, [USUAL * start], 100, 1e-5).state[0]
+    return descend(loss, [USUAL * start], 100, 1e-3).state[0]
 
 
 @dataclass(eq=False, repr=False)

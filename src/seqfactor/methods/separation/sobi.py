@@ -13,7 +13,7 @@ from seqfactor.core.parameters import POSITIVE_INT, NonNegative, PositiveInt, on
 from seqfactor.core.progress import Progress
 from seqfactor.methods.separation.unmixing import Instantaneous, sources_named
 from seqfactor.numerics.diagonalise import jacobi_sweep
-from seqfactor.numerics.moments import pair_counts, pair_sums
+from seqfactor.numerics.pairs import pair_counts, pair_sums
 from seqfactor.numerics.products import Array, row_squares
 from seqfactor.numerics.threads import in_parts
 
