@@ -316,8 +316,20 @@ def test_cicaar_says_when_no_stable_inverse_separates(rng):
     X = heard(PATHS[::-1], rng.laplace(size=(8000, 2))).sum(axis=1)
     with pytest.warns(sf.SeqfactorWarning, match="dependent on each other.*Use ConvolutiveICA"):
         assert not sf.CICAAR().fit(X).resolved_.any()
-    with pytest.raises(sf.InputError, match="unstable"):
-        sf.CICAAR(n_lags=6, n_source_lags=0).fit(X[:30])
+    X = heard(PATHS, lfilter([1, 2, 1], [1], rng.laplace(size=(2000, 2)), axis=0)).sum(axis=1)
+    with pytest.warns(sf.SeqfactorWarning) as told:
+        model = sf.CICAAR(n_lags=6, n_source_lags=0).fit(X - X.mean(axis=0))
+    assert "nearly unstable" in str(told[0].message)
+    assert model.spectral_radius_ < 1
+
+
+def test_convolutive_ica_reports_drift_and_delayed_copies(rng):
+    sources = rng.laplace(size=(6000, 2))
+    with pytest.warns(sf.SeqfactorWarning, match="drifts or rings"):
+        sf.ConvolutiveICA(n_lags=4).fit(heard(PATHS, sources.cumsum(axis=0)).sum(axis=1))
+    with pytest.warns(sf.SeqfactorWarning) as told:
+        sf.ConvolutiveICA(n_lags=4).fit(np.c_[sources[1:], sources[:-1, 0]])
+    assert "delayed or filtered copies" in str(told[-1].message)
 
 
 @pytest.mark.parametrize("model", MODELS[2:], ids=["ConvolutiveICA", "CICAAR"])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Run, State, record
-from seqfactor.core.errors import InputError, warn
+from seqfactor.core.errors import warn
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import COUNT, Count, NonNegative, PositiveInt, Rule
 from seqfactor.methods.separation.infomax import (
@@ -19,12 +19,18 @@ from seqfactor.methods.separation.infomax import (
     instantaneous,
     log_cosh,
 )
-from seqfactor.numerics.autoregression import each_autoregression, filtered, spectral_radius
+from seqfactor.numerics.autoregression import (
+    each_autoregression,
+    filtered,
+    is_stable,
+    spectral_radius,
+)
 from seqfactor.numerics.filters import each_correlated, each_filtered, end_to_end, feed_back
 from seqfactor.numerics.moments import projected
 from seqfactor.numerics.products import Array
 
 _ORDER = Rule(f"{COUNT.words}, or 'bic'", lambda v: COUNT.accepts(v) or str(v) == "bic")
+_EDGE = 0.999  # the largest spectral radius that a recursion may have
 _ROUND = 15  # steps under the first preconditioner
 _GRID, _LOADING = 128, 0.02  # frequencies, and the least curvature, of the preconditioner
 _PATIENCE = 3  # further lags that may fail to improve the criterion
@@ -98,7 +104,7 @@ def _whiteners(mixing: Array, memory: Array) -> Array:
 def _minimised(cost: Cost, start: State, max_iter: int, tol: float) -> Run:
     """The state is the mixing filters and the sources' memories."""
     (mixing, memory), whiteners, ceiling = start, _whiteners(*start), None
-    cut = mixing.shape[0] * mixing.shape[1]
+    cut, margins = mixing.shape[0] * mixing.shape[1], _EDGE ** -np.c_[1 : len(mixing)][..., None]
 
     def moved(point: Array) -> State:
         moves = np.vecmat(point, whiteners).T
@@ -106,11 +112,12 @@ def _minimised(cost: Cost, start: State, max_iter: int, tol: float) -> Run:
 
     def loss(state: State) -> tuple[float, State]:
         nonlocal ceiling
-        with np.errstate(all="ignore"):
-            value, by_mixing, by_memory = cost(*moved(state[0]))
-        ceiling = value + 1 if ceiling is None else ceiling
-        if not value < ceiling:  # the recursion blew up; a modest cost lets the search back off
+        paths, own = moved(state[0])
+        # Beyond the stable recursions, a modest cost lets the line search back off.
+        if ceiling is not None and not is_stable(-np.linalg.solve(paths[0], paths[1:] * margins)):
             return ceiling, [np.zeros_like(state[0])]
+        value, by_mixing, by_memory = cost(paths, own)
+        ceiling = value + 1 if ceiling is None else ceiling
         return value, [np.matvec(whiteners, np.vstack([*by_mixing, by_memory]).T)]
 
     run = descend(loss, [np.zeros(whiteners.shape[:2])], max_iter, tol)
@@ -157,7 +164,7 @@ class CICAAR(Deconvolution):
     n_lags_, criteria_ : int, and Series or None
         The lags used, and under "bic" the criterion at each number that was tried.
     spectral_radius_ : float
-        That of the recursion, which is under 1.
+        That of the recursion. The fit keeps it under 1, and warns if it comes near.
     resolved_ : array of shape (n_components,)
         Whether each source clearly has heavy tails, and is independent of the others.
     n_components_, n_iter_, converged_, history_
@@ -200,7 +207,9 @@ class CICAAR(Deconvolution):
 
         start = [np.pad(np.eye(size)[None], [(0, orders[0]), (0, 0), (0, 0)]), memory]
         self._room(size * (orders[-1] + 1) + own, 4 * size)
-        start, self.criteria_ = self._search(cost, start, orders) if chosen else (start, None)
+        self.criteria_: pd.Series | None = None
+        if chosen:
+            start, self.criteria_ = self._search(cost, start, orders)
         run, self.n_lags_ = Run(start, [], False), len(start[0]) - 1
         while not run.converged and (left := self.max_iter - len(run.history)):
             # Each round measures the curvature afresh.
@@ -221,11 +230,11 @@ class CICAAR(Deconvolution):
         self.feedback_ = inverse @ mixing[1:, :, ranking] * signs
         remedy = "An echo may outweigh a direct path, or come too late. Use ConvolutiveICA."
         self.spectral_radius_ = spectral_radius(-self.feedback_) if self.n_lags_ else 0.0
-        if self.spectral_radius_ >= 1:
-            raise InputError(
-                f"The inverse that CICAAR found is unstable (spectral radius "
-                f"{self.spectral_radius_:.4g}), so there are too few samples for {what}, or the "
-                "mixing is not minimum-phase. Give fewer lags, or use ConvolutiveICA."
+        if self.spectral_radius_ > 0.99:
+            warn(
+                "CICAAR's inverse is nearly unstable, which may have held the fit back (spectral "
+                f"radius {self.spectral_radius_:.3f}). The data may lack a band, or the mixing may "
+                "not be minimum-phase. Downsample filtered data, or use ConvolutiveICA."
             )
         self._judge(shocks[:, ranking], size * len(mixing) + own, self.n_lags_, remedy)
 
@@ -251,7 +260,7 @@ class CICAAR(Deconvolution):
         turn = instantaneous(rows) @ taps[:, : len(taps)]
         grams = np.einsum("injn->nij", projected(moments.about(0.0), turn.T))
         memory, variances = each_autoregression(grams * (1 + 1e-8 * np.eye(grams.shape[1])))
-        return turn * USUAL / np.sqrt(variances)[:, None], memory.T
+        return turn * USUAL / np.sqrt(variances.clip(1e-8))[:, None], memory.T
 
     def _sources(self, rows: Array, live: Array) -> Array:
         return _recurred(rows @ self.components_.T, self.feedback_, live)

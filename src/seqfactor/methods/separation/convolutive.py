@@ -8,6 +8,7 @@ from scipy import fft
 
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import Run, State, record
+from seqfactor.core.errors import warn
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import Count, Flag, NonNegative, PositiveInt
 from seqfactor.methods.separation.infomax import (
@@ -26,7 +27,7 @@ from seqfactor.numerics.filters import (
     taps_of,
 )
 from seqfactor.numerics.moments import flat
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, row_squares
 
 _FLOOR = 1e-8  # white noise imagined on the channels, lest an empty band be raised without limit
 _FURTHEST = 512  # lags over which the inverse of a short filter is followed
@@ -44,7 +45,13 @@ def _mixing(taps: Array) -> Array:
         found = taps_of(_inverse(taps, reach), reach)
         powers = np.sum(found**2, axis=1)
         far = np.abs(np.arange(-reach, reach + 1)) > reach / 2
-        if 2 * reach > _FURTHEST or (powers[far].sum(axis=0) < 1e-3 * powers.sum(axis=0)).all():
+        left = np.max(powers[far].sum(axis=0) / powers.sum(axis=0))
+        if left < 1e-3 or 2 * reach > _FURTHEST:
+            if left > 0.05:
+                warn(
+                    f"A source drifts or rings for more than {reach:,} samples, so it may come out "
+                    "distorted, and so may the images. High-pass the data, or downsample them."
+                )
             return found
         reach *= 2
 
@@ -154,7 +161,7 @@ class ConvolutiveICA(Deconvolution):
         record(self, run.history, run.converged, "Raise max_iter, or give fewer lags.")
 
         shocks = filtered_both_ways(rows, run.state[0])[inner]
-        taps = run.state[0] / np.sqrt(np.mean(shocks**2, axis=0) + 1e-300)[:, None]
+        taps = run.state[0] / np.sqrt(row_squares(shocks.T) / len(shocks) + 1e-20)[:, None]
         mixing = self.basis_.T @ _mixing(taps)
         ranking, signs, self.channels_ = self._arranged(self.basis_, mixing)
         self.mixing_ = mixing[..., ranking] * signs

@@ -133,12 +133,12 @@ class CoroICA(Instantaneous):
         lags = np.unique(self.lags).astype(int)
         pieces = self._recordings(sequences, int(lags[-1]), f"The lag {lags[-1]}")
         mean, white, back = self._whitening(pieces)
-        found, unused, least = [], [], 0.0
+        found, unused, least = list[Array](), [], 0.0
         for name, members in self._grouped(as_tables(sequences), groups).items():
             length = sum(map(len, members))
             counts = self._counts(length, int(lags[-1]))
             least += sum(n ** (3 if self.pairing == "all" else 2) / length for n in counts)
-            self._room(len(back), 6 * len(lags) * (sum(counts) + sum(map(len, found))))
+            self._room(len(back), 6 * len(lags) * (sum(counts) + sum(x.shape[1] for x in found)))
             each = [self._differences(_windows(members, n), white, lags) for n in counts]
             found += each
             unused += [name] * (not each)

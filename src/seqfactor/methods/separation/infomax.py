@@ -133,6 +133,7 @@ class Deconvolution(Scores, Unmixing):
         """Warn if the whitened sources, each fitted by ``n_free`` numbers, belie the model."""
         name, count = type(self).__name__, len(shocks)
         rows = np.ascontiguousarray(shocks.T)
+        empty = rows.std(axis=1) < 0.01 * USUAL
         rows /= np.sqrt(row_squares(rows) / count + 1e-300)[:, None]
         tails = _GAUSSIAN - np.array([log_cosh(row.copy()) for row in rows]) / count
         # The fit makes even Gaussian noise look heavy, the more so the freer it is.
@@ -142,6 +143,12 @@ class Deconvolution(Scores, Unmixing):
             warn(
                 f"{name} fitted {n_free:,} numbers for each source to only {count:,} samples, so "
                 "the sources stay mixed by chance. Give more samples, or fewer lags or components."
+            )
+        elif empty.any():
+            self.resolved_[:] = False
+            warn(
+                f"{name} found nothing in {sources_named(empty)}: some channels are delayed or "
+                "filtered copies of others, or can be predicted exactly. Lower n_components."
             )
         elif np.sum(~self.resolved_) > 1:
             warn(
