@@ -34,6 +34,7 @@ import ranks
 import rhythms
 import shifts
 import speed
+import unmixing
 import warps
 from threadpoolctl import threadpool_info
 
@@ -65,6 +66,7 @@ SECTIONS |= {"recordings": convolutions.growth}
 SECTIONS |= {"affinewarp": warps.against_affinewarp, "warps": warps.growth}
 SECTIONS |= {"cpwarp": shifts.against_tensortools, "shifted": shifts.against_numpy}
 SECTIONS |= {"delays": shifts.recovery}
+SECTIONS["unmixing"] = unmixing.report
 if public.FOLDER.is_dir():
     SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}

@@ -42,6 +42,8 @@ NOT_FOR_PLAIN_TABLES = {
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
 QUICK[sf.ConvolutiveNMF] = {"n_lags": 3}
+QUICK |= {sf.SOBI: {"n_lags": 2}, sf.ConvolutiveICA: {"n_lags": 1}}
+QUICK |= {sf.CoroICA: {"max_iter": 50}, sf.CICAAR: {"n_lags": 0, "n_source_lags": 1}}
 # These extend the axis that is not time, and scikit-learn's checks extend the rows.
 QUICK |= {
     cls: {"order": 1} for cls in (sf.ShiftedNMF, sf.ShiftedICA, sf.ShiftedCP, sf.TimeWarpedCP)

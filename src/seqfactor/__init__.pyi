@@ -99,6 +99,10 @@ from .methods.manybody.coordinates import to_theta as to_theta
 from .methods.manybody.manybody import ManyBody as ManyBody
 from .methods.manybody.mixture import TensorMixture as TensorMixture
 from .methods.manybody.ordering import order_modes as order_modes
+from .methods.separation.cicaar import CICAAR as CICAAR
+from .methods.separation.convolutive import ConvolutiveICA as ConvolutiveICA
+from .methods.separation.coroica import CoroICA as CoroICA
+from .methods.separation.sobi import SOBI as SOBI
 from .report.plotting import plot as plot
 from .workflows.analysis import analyze as analyze
 from .workflows.forecasting.forecast import forecast as forecast

@@ -13,6 +13,7 @@ from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.alignment.convolutive.model import ConvolutiveNMF
 from seqfactor.methods.alignment.shifted.base import ShiftedModel
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.methods.separation.unmixing import Unmixing
 from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
 from seqfactor.report.dynamics import plot_dynamics
 from seqfactor.report.gradient import draw_gradient
@@ -22,6 +23,7 @@ from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_co
 from seqfactor.report.result import Order, Result
 from seqfactor.report.series import plot_centres, plot_parts
 from seqfactor.report.shifted import plot_shifted
+from seqfactor.report.unmixing import plot_unmixing
 from seqfactor.report.warping import plot_warping
 
 
@@ -65,7 +67,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     n_components : int, default=10
         The most components, or effects, to draw.
     X : series, optional
-        For `KShape`, the series to draw over their centres.
+        For `KShape`, the series to draw over their centres. For `SOBI`, `CoroICA`,
+        `ConvolutiveICA` and `CICAAR`, a recording whose sources to draw beside their patterns.
 
     Returns
     -------
@@ -81,6 +84,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_parts(fitted, n_components)
     if isinstance(model, ConvolutiveNMF):
         return plot_motifs(model, n_components)
+    if isinstance(model, Unmixing):
+        return plot_unmixing(model, n_components, X)
     if isinstance(model, ShiftedModel):
         return plot_shifted(model, n_components)
     if type(model).__module__.startswith("seqfactor.methods.dynamics"):
