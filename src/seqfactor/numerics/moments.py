@@ -108,8 +108,10 @@ def lagged_moments(
         sums, products = np.zeros(size), np.zeros((n_lags + 1, size, size))
         room, ones = np.empty_like(longest[: reach + height]), np.ones(min(height, len(longest)))
         spare = np.empty_like(room) if symmetric else room
+        # NumPy is slow to broadcast over short rows.
+        origins = np.full_like(room, origin) if size <= 16 and len(blocks) > 4 else origin[None]
         for block in blocks[start:stop]:
-            rows = np.subtract(block, origin, out=room[: len(block)])
+            rows = np.subtract(block, origins[: len(block)], out=room[: len(block)])
             now = rows[reach:]
             sums += ones[: len(now)] @ now
             for lag in range(n_lags + 1):
