@@ -49,7 +49,8 @@ max_frames : int or "auto", default="auto"
     "auto" keeps them under 1 GB.
 max_iter : int, default=500
 tol : float
-    Stop when an iteration lowers the cost by less than this, in nats per cell. 0 runs all.
+    Stop when an iteration lowers the cost by less than this, in nats per cell and per frame
+    that the filters span. 0 runs all.
 order : axis or None, default=0
     The axis of time. Rows are sorted by its labels; None takes them as they stand."""
 
@@ -227,7 +228,8 @@ class Separator(TransformerMixin, SequenceModel):
         cells = len(data.planes) * data.frames * outputs
         # The driver judges relative falls, so it gets the likelihood as a geometric mean.
         method = Iteration(lambda state: (state, exp(step() / cells)))
-        run = Driver(self.max_iter, self.tol, accelerate=False).run(method, [])
+        # Each tap keeps lowering the cost a little by fitting noise, which is of no use.
+        run = Driver(self.max_iter, self.tol * len(self.lags_), accelerate=False).run(method, [])
         record(self, np.log(run.history), run.converged, "Raise max_iter.")
 
     def _keep(self, channels: Channels, filters: Array) -> None:

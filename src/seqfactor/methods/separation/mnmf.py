@@ -1,6 +1,6 @@
 """Multichannel NMF with a full spatial covariance for each source and bin."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from typing import Annotated, Any
 
@@ -20,7 +20,8 @@ from seqfactor.numerics.fullrank import packed, unpacked
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.variances import ACTIVATIONS, BASES, COST, GAINS, step_activations
 
-_LEAST = 1e-9  # eigenvalue of a spatial covariance, whose trace is 1
+_LEAST = 1e-9  # of the largest eigenvalue
+_NOISIER = 1e5  # than the other models, because R is inverted in every cell
 
 
 def _rebuilt(values: Array, vectors: Array) -> Array:
@@ -157,7 +158,8 @@ class MNMF(WienerSeparator):
         return FullRank(data, fit.model.bases, fit.model.activations, spatial)
 
     def _separate(self, channels: Channels) -> Array:
-        model = self._start(data := channels.data)
+        model = self._start(channels.data)
+        model.data = data = replace(channels.data, noise=_NOISIER * channels.data.noise)
         model.normalise()
         self._iterate(model.step, data, model.spatial.shape[2])
         self.spatial_, self.noise_ = model.spatial, data.noise
