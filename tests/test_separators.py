@@ -222,7 +222,7 @@ def test_labels_give_the_rate_and_come_back(voices):
     assert (model.window_, list(found)) == (256, ["source_1", "source_2"])
     pd.testing.assert_series_equal(found.sum(axis=1), table["right"], check_names=False, atol=1e-8)
     assert model.labels_.shape == (0, 2)
-    with pytest.raises(sf.InputError, match="fitted at 1,000 Hz.*1,050 Hz"):
+    with pytest.raises(sf.InputError, match="at 1,050 Hz.*fitted at 1,000 Hz"):
         model.transform(at(1050))
     with pytest.warns(sf.SeqfactorWarning, match="so short"):
         sf.AuxIVA().fit(at(48_000))

@@ -12,7 +12,7 @@ loaded diagonal would let it rise.
 import numpy as np
 
 from seqfactor.numerics.kernels import compiled, inner
-from seqfactor.numerics.lanes import LANES, load, repeated, store, summed
+from seqfactor.numerics.lanes import LANES, load, repeated, root, store, summed
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.strips import combine
 
@@ -47,7 +47,15 @@ def _covariances(stack: Array, weights: Array, out: Array) -> None:
     for k in range(0, len(weights), 3):
         m, n = min(k + 1, last), min(k + 2, last)
         for i in range(len(stack) // 2):
-            for j in range(i + 1):
+            a = b = c = repeated(0.0)
+            for t in range(0, length, LANES):
+                p, q = load(stack, 2 * i * length + t), load(stack, (2 * i + 1) * length + t)
+                real = p * p + q * q
+                a = a + load(weights, k * length + t) * real
+                b = b + load(weights, m * length + t) * real
+                c = c + load(weights, n * length + t) * real
+            out[k, i, i], out[m, i, i], out[n, i, i] = summed(a), summed(b), summed(c)
+            for j in range(i):
                 a = b = c = d = e = f = repeated(0.0)
                 for t in range(0, length, LANES):
                     p, q = load(stack, 2 * i * length + t), load(stack, (2 * i + 1) * length + t)
@@ -73,6 +81,18 @@ def covariances(planes: Array, mask: Array) -> Array:
             for j in range(i):
                 out[f, j, i] = out[f, i, j].conjugate()
     return out
+
+
+@compiled
+def laplace_weights(squares: Array, mask: Array) -> float:
+    """Replace ``r^2`` by ``1 / r``, and return the sum of r, over the frames of the mask."""
+    total = repeated(0.0)
+    for start in range(0, squares.size, len(mask)):
+        for t in range(0, len(mask), LANES):
+            size = root(load(squares, start + t))
+            store(squares, start + t, load(mask, t) / size)
+            total = total + load(mask, t) * size
+    return summed(total)
 
 
 @inner
@@ -156,7 +176,11 @@ def _powers(filters: Array, stack: Array, noise: float, weights: Array, powers: 
                 r, s = load(stack, at + LANES), load(stack, at + length + LANES)
                 a, b = a + u * p - v * q, b + u * q + v * p
                 c, e = c + u * r - v * s, e + u * s + v * r
-            a, c, at = repeated(floor) + a * a + b * b, repeated(floor) + c * c + e * e, m * length + t
+            a, c, at = (
+                repeated(floor) + a * a + b * b,
+                repeated(floor) + c * c + e * e,
+                m * length + t,
+            )
             total = total + (a * load(weights, at) + c * load(weights, at + LANES))
             store(powers, at, a)
             store(powers, at + LANES, c)

@@ -11,16 +11,7 @@ from seqfactor.numerics.kernels import compiled, inner
 from seqfactor.numerics.lanes import LANES, load, repeated, store
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.strips import combine, dots, log_sum
-from seqfactor.numerics.variances import (
-    ACTIVATIONS,
-    BASES,
-    COST,
-    GAINS,
-    GROUP,
-    gather,
-    source_variances,
-    step_bases,
-)
+from seqfactor.numerics.variances import COST, GAINS, source_variances, use_slopes
 
 
 def packed(matrices: Array) -> Array:
@@ -102,7 +93,7 @@ def visit(
     spatial_sums: Array,
     solutions: Array,
 ) -> tuple[Array, float]:
-    """`variances.visit` for packed ``spatial[bin, source]``. R has a trace of ``noise`` too.
+    """`visit_alone` for packed ``spatial[bin, source]``. R has a trace of ``noise`` too.
 
     ``GAINS`` writes the sums of ``variance z z^H`` and ``variance inv(R)``. ``COST`` also
     writes z as planes to ``solutions``, which may have room for all bins or for one.
@@ -111,12 +102,12 @@ def visit(
     variances, rows = np.zeros((sources + 1, length)), np.zeros((size * size, length))
     pivots, column = np.zeros((size, length)), np.zeros((2 * size, LANES))
     both, shares = np.zeros((size * size, 2 * length)), np.zeros((size * size, sources + 1))
-    slopes, sums = np.zeros((sources, GROUP, 2 * length)), np.zeros((sources, count, 2 * length))
-    halves, pairs = both.reshape(-1, length), slopes.reshape(sources, GROUP, 2, length)
-    totals, columns = np.zeros((2, count)), np.zeros((count, GROUP))
+    slopes, sums = np.zeros((sources, 2 * length)), np.zeros((sources, 2, count, length))
+    halves, pairs = both.reshape(-1, length), slopes.reshape(sources, 2, length)
+    room = np.zeros((2, count)), np.zeros((count, 1))
     traces = np.zeros((sources, size * size))
     for f in range(len(planes)):
-        solved, place = solutions[min(f, len(solutions) - 1)], f % GROUP
+        solved, own = solutions[min(f, len(solutions) - 1)], bases[f : f + 1]
         for r in range(size * size):
             shares[r, sources] = diagonal = 1.0 if r % (size + 1) == 0 else 0.0
             for n in range(sources):
@@ -124,7 +115,8 @@ def visit(
         for t in range(length):
             variances[sources, t] = noise[f]
         for purpose in purposes:
-            source_variances(bases[f], activations, variances)
+            for n in range(sources):
+                source_variances(own, activations, n, variances[n:], room[0])
             combine(rows, shares, variances, np.bool_(False))
             _sweep(rows, pivots, column)
             _products(rows, planes[f], mask, solved, both)
@@ -136,10 +128,7 @@ def visit(
                     for t in range(length):
                         cost += planes[f, r, t] * solved[r, t]
             else:
+                combine(slopes, traces, both, np.bool_(False))
                 for n in range(sources):
-                    combine(slopes[n, place : place + 1], traces[n : n + 1], both, np.bool_(False))
-            if purpose == BASES:
-                step_bases(pairs, place, bases[f], activations, totals)
-            elif purpose == ACTIVATIONS:
-                gather(slopes, f, bases, sums, columns)
+                    use_slopes(purpose, pairs[n], own, activations, n, sums, room)
     return sums, cost

@@ -17,7 +17,8 @@ _TILE = 256
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 compiled = njit(cache=True, nogil=True, **_OPTIONS)
 # For a step of other kernels that makes no array. It counts no references to those that it views.
-inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)
+_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+inner = njit(**_INNER)
 
 
 @compiled

@@ -3,6 +3,9 @@
 Arrays are float64 and C-contiguous, and the length of a row is a multiple of ``BLOCK``.
 """
 
+from math import prod
+from typing import Any
+
 import numpy as np
 
 from seqfactor.numerics.kernels import inner
@@ -16,27 +19,45 @@ def padded(length: int) -> int:
     return -(-length // BLOCK) * BLOCK
 
 
+def aligned_zeros(*shape: int) -> Array:
+    """Zeros that start on a cache line, so that no load of lanes straddles two."""
+    room = np.zeros(prod(shape) + 8)
+    return room[-room.ctypes.data // 8 % 8 :][: prod(shape)].reshape(shape)
+
+
 @inner
-def combine(out: Array, weights: Array, rows: Array, add: bool) -> None:
-    """``out = weights @ rows``, or ``+=``, for as many rows as the weights have."""
+def _block(rows: Array, at: int) -> tuple[Any, ...]:
+    first, second = load(rows, at), load(rows, at + LANES)
+    return first, second, load(rows, at + 2 * LANES), load(rows, at + 3 * LANES)
+
+
+@inner
+def _store_block(rows: Array, at: int, a: Any, b: Any, c: Any, d: Any) -> None:
+    store(rows, at, a)
+    store(rows, at + LANES, b)
+    store(rows, at + 2 * LANES, c)
+    store(rows, at + 3 * LANES, d)
+
+
+@inner
+def combine(out: Array, weights: Array, rows: Array, add: np.bool_) -> None:
+    """``out = weights @ rows``, or ``+=``, for as many rows as the weights have, two at a time."""
     length = rows.shape[1]
     for t in range(0, length, BLOCK):
-        for r in range(weights.shape[0]):
-            to = r * length + t
-            a = b = c = d = repeated(0.0)
+        for i in range(0, len(weights), 2):
+            j = min(i + 1, len(weights) - 1)
+            first, second = i * length + t, j * length + t
+            a = b = c = d = e = f = g = h = repeated(0.0)
             if add:
-                a, b = load(out, to), load(out, to + LANES)
-                c, d = load(out, to + 2 * LANES), load(out, to + 3 * LANES)
+                a, b, c, d = _block(out, first)
+                e, f, g, h = _block(out, second)
             for s in range(weights.shape[1]):
-                weight, at = repeated(weights[r, s]), s * length + t
-                a = a + weight * load(rows, at)
-                b = b + weight * load(rows, at + LANES)
-                c = c + weight * load(rows, at + 2 * LANES)
-                d = d + weight * load(rows, at + 3 * LANES)
-            store(out, to, a)
-            store(out, to + LANES, b)
-            store(out, to + 2 * LANES, c)
-            store(out, to + 3 * LANES, d)
+                p, q = repeated(weights[i, s]), repeated(weights[j, s])
+                u, v, w, x = _block(rows, s * length + t)
+                a, b, c, d = a + p * u, b + p * v, c + p * w, d + p * x
+                e, f, g, h = e + q * u, f + q * v, g + q * w, h + q * x
+            _store_block(out, first, a, b, c, d)
+            _store_block(out, second, e, f, g, h)
 
 
 @inner

@@ -38,6 +38,8 @@ def in_parts[Result](
         return [work(0, size)]
     threads = (pool.num_threads for pool in _pools().lib_controllers if pool.user_api == "blas")
     count = min(max(threads, default=1), size // least)
+    if count == 1:
+        return [work(0, size)]
     edges = [size * k // count for k in range(count + 1)]
     with one_thread() if blas else nullcontext():
         others = [_workers().submit(work, *edges[k : k + 2]) for k in range(1, count)]

@@ -1,9 +1,9 @@
-"""What the time-frequency separators share: waveforms or spectra in, and sources out."""
+"""What the time-frequency separators share: the steps of a fit, and sources block by block."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass, replace
-from math import exp
+from dataclasses import KW_ONLY, dataclass
+from math import exp, prod
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -11,29 +11,24 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 
 from seqfactor.core.driver import Driver, Iteration, record
-from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
+from seqfactor.core.errors import InputError, counted, require_memory, warn
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     POSITIVE_INT,
-    Axis,
     NonNegative,
-    OptionalPositiveInt,
     PositiveInt,
     or_auto,
 )
 from seqfactor.core.progress import Progress
-from seqfactor.core.sequences import SequenceModel, Timeline, are_several, one_or_all
+from seqfactor.core.sequences import are_several, one_or_all
 from seqfactor.methods.separation.channels import Channels, Survey
 from seqfactor.methods.separation.recording import (
     Recording,
     excerpt_of,
-    offsets_of,
-    rate_of,
-    window_for,
 )
 from seqfactor.methods.separation.solver import Excerpt, filtered
+from seqfactor.methods.separation.waveforms import WaveformModel
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.stft import Frames, hann
 
 _BLOCK = 2**21  # cells that are separated at a time
 
@@ -62,7 +57,7 @@ def documented[Class: type](cls: Class) -> Class:
 
 
 @dataclass(eq=False, repr=False)
-class Separator(TransformerMixin, SequenceModel):
+class Separator(TransformerMixin, WaveformModel):
     """A model whose ``demixing_`` gives outputs in each bin, which ``_split`` shares among sources.
 
     ``demixing_[bin]`` acts on a frame stacked on those ``lags_`` before it, and ``mixing_[bin]``
@@ -70,16 +65,10 @@ class Separator(TransformerMixin, SequenceModel):
     """
 
     _: KW_ONLY
-    window: Annotated[int | str, or_auto(POSITIVE_INT)] = "auto"
-    step: OptionalPositiveInt = None
-    reference_channel: Axis = 0
     max_frames: Annotated[int | str, or_auto(POSITIVE_INT)] = "auto"
     max_iter: PositiveInt = 500
     tol: NonNegative = 1e-3
 
-    takes_gaps: ClassVar[bool] = False
-    takes_complex: ClassVar[bool] = True
-    widens: ClassVar[bool] = False
     _is_spatial: ClassVar[bool] = True
 
     @abstractmethod
@@ -103,17 +92,9 @@ class Separator(TransformerMixin, SequenceModel):
         """The frames for which a source's variance lingers."""
         return 0
 
-    def _fit_converted(self, X: Any, **extras: Any) -> list[Array]:
-        sequences = super()._fit_converted(X)
-        line = self.timelines_[0]  # the model keeps nothing for each sample
-        self.labels_ = line.labels.along(line.axis, 0, None)
-        self.timelines_ = [replace(line, labels=self.labels_, places=None)]
-        return sequences
-
     def _fit(self, sequences: list[Array]) -> None:
-        first = sequences[0] = sequences[0].reshape(len(sequences[0]), -1, *sequences[0].shape[2:])
-        sequences[:] = [x.reshape(len(x), *first.shape[1:]) for x in sequences]
-        self.lags_, self.n_channels_ = self._lags, first.shape[-1]
+        sequences = [x[:, None] if x.ndim == 1 else x for x in sequences]
+        self.lags_, self.n_channels_ = self._lags, sequences[0].shape[-1]
         self._choose_frames(sequences)
         recordings = list(map(self._recording, sequences))
         planes, mask = excerpt_of(recordings, self.max_frames, self.lags_[-1] + self._echoes)
@@ -127,9 +108,8 @@ class Separator(TransformerMixin, SequenceModel):
         except InputError as error:
             raise InputError(f"{faults} {error}".strip()) from None
         if faults:
-            moved = f", with {str(names[self.reference_])!r} as the reference" * (
-                asked != self.reference_
-            )
+            other = str(names[self.reference_])
+            moved = f", with {other!r} as the reference" if asked != self.reference_ else ""
             warn(f"{faults} The fit uses the other {counted(len(survey.kept), 'channel')}{moved}.")
         if self._is_spatial and survey.is_thinner_than(self.n_sources_):
             warn(
@@ -140,81 +120,6 @@ class Separator(TransformerMixin, SequenceModel):
         del survey
         powers = self._separate(channels)
         self.shares_ = powers / powers.sum()
-
-    def _usual_window(self, samples: int) -> int:
-        return window_for(self.rate_, samples, self.n_channels_, len(self.lags_) - 1)
-
-    def _choose_frames(self, sequences: list[Array]) -> None:
-        first = sequences[0]
-        self.window_ = self.step_ = self.rate_ = None
-        self.offset_ = np.zeros(self.n_channels_)
-        if first.ndim == 2 and not np.iscomplexobj(first):
-            self.rate_, self.offset_ = rate_of(self.timelines_[0]), offsets_of(sequences)
-            self.window_ = self._usual_window(sum(map(len, sequences)))
-        if not isinstance(self.window, str):
-            self.window_ = int(self.window)
-        if self.window_:
-            self.step_ = int(self.step or max(self.window_ // 4, 1))
-            if 2 * self.step_ > self.window_:
-                raise InputError(
-                    f"step={self.step_} is more than half of window={self.window_}, so the frames "
-                    "would not join up again. Lower the step, or give a longer window."
-                )
-        self.n_bins_ = self.window_ // 2 + 1 if self.window_ else first.shape[1]
-
-    def _recording(self, values: Array) -> Recording:
-        if values.ndim > 3 or np.iscomplexobj(values) != (values.ndim == 3):
-            raise InputError(
-                f"{type(self).__name__} takes a real waveform (samples x channels) or a complex "
-                f"STFT (frames x bins x channels), and got {values.dtype} of shape {values.shape}."
-            )
-        if values.ndim == 3:
-            if values.shape[1] != self.n_bins_:
-                raise InputError(
-                    f"The STFT has {values.shape[1]:,} bins, and the model's window gives "
-                    f"{self.n_bins_:,}. Use the same window for both."
-                )
-            return Recording(values, None)
-        if not self.window_ or not self.step_:
-            raise InputError("The model was fitted to an STFT. Give it one, or fit with window=.")
-        values = values - self.offset_ if self.offset_.any() else values
-        return Recording(values, Frames(hann(self.window_), self.step_))
-
-    def _require_frames(self, frames: int, sequences: list[Array]) -> None:
-        needed, waves = 4 * self.n_channels_ * len(self.lags_), sequences[0].ndim == 2
-        if waves and self.window_ and self.step_:
-            frames -= self.window_ // self.step_ - 1  # those that hang over the ends
-        if frames < needed:
-            held = f"{counted(sum(map(len, sequences)), 'sample')}, or " * waves
-            shorter = ", or a shorter window" * (self.window != "auto" or not waves)
-            raise InputError(
-                f"The recording is too short: it has {held}{counted(max(frames, 0), 'frame')} with "
-                f"sound, and {type(self).__name__} needs {needed} frames for "
-                f"{counted(self.n_channels_, 'channel')}. Time is the first axis. Give more "
-                f"of it{shorter}."
-            )
-        span = self.window_ / self.rate_ if self.rate_ and self.window_ else 1.0
-        if self.window == "auto" and span < 0.03:
-            warn(
-                f"The recording is so short that a frame spans only {span:.2g} s. Sources with "
-                "longer delays or echoes, as in a room, will stay mixed."
-            )
-
-    def _channel_names(self) -> pd.Index:
-        line = self.timelines_[0]
-        others = [axis for axis in range(len(line.labels.shape)) if axis != line.axis]
-        return line.labels.index(others[-1]) if others else pd.RangeIndex(1)
-
-    def _reference(self, names: pd.Index) -> int:
-        asked = self.reference_channel
-        if isinstance(asked, str) and asked in names:
-            return int(np.argmax(names == asked))
-        if isinstance(asked, str) or not -len(names) <= asked < len(names):
-            raise InputError(
-                f"reference_channel={asked!r} is not among the channels. Give one of "
-                f"{listing(names)}, or a number from 0 to {len(names) - 1}."
-            )
-        return int(asked) % len(names)
 
     def _refuse_mono(self, channels: int, sources: int | None) -> None:
         if channels == 1 and sources != 1:
@@ -249,9 +154,8 @@ class Separator(TransformerMixin, SequenceModel):
     def _outputs(self, recording: Recording, start: int, stop: int) -> Array:
         before = min(self.lags_[-1], start)
         spectra = recording.spectra(start - before, stop).transpose(1, 2, 0)
-        return filtered(self.demixing_, self.lags_, np.ascontiguousarray(spectra, complex))[
-            ..., before:
-        ]
+        outputs = filtered(self.demixing_, self.lags_, np.ascontiguousarray(spectra, complex))
+        return outputs[..., before:]
 
     def _blocks(
         self, recording: Recording, function: Callable[[Array], Array]
@@ -271,7 +175,7 @@ class Separator(TransformerMixin, SequenceModel):
         recording, mixing = self._recording(values), self.mixing_[:, rows]
         shape = (*values.shape[:-1], self.n_sources_, mixing.shape[1])
         kind = np.dtype(dtype) if recording.frames else np.result_type(dtype, 1j)
-        require_memory(np.prod(shape) * kind.itemsize, "The sources", "Separate a part at a time.")
+        require_memory(prod(shape) * kind.itemsize, "The sources", "Separate a part at a time.")
         found = np.zeros(shape, kind)
         for start, part in self._blocks(recording, lambda outputs: self._split(outputs, mixing)):
             if recording.frames:
@@ -280,23 +184,6 @@ class Separator(TransformerMixin, SequenceModel):
             else:
                 found[start : start + len(part)] = part
         return found
-
-    def _like(self, values: Array, labels: Labels, known: Timeline) -> tuple[Array, Labels]:
-        if (values.ndim == 3) == (len(known.labels.shape) == 3):
-            return super()._like(values, labels, known)
-        if (channels := values.shape[-1] if values.ndim > 1 else 1) != self.n_channels_:
-            raise InputError(f"X has {channels} channels, and the model has {self.n_channels_}.")
-        return values, labels  # spectra for a model of a waveform, or the reverse
-
-    def _new_recordings(self, X: Any) -> tuple[list[Array], list[Timeline], str]:
-        sequences, lines, dtype = self._new_sequences(X)
-        for values, rate in zip(sequences, map(rate_of, lines)):
-            if rate and self.rate_ and values.ndim < 3 and abs(rate / self.rate_ - 1) > 1e-3:
-                raise InputError(
-                    f"The model was fitted at {self.rate_:,.0f} Hz, and this recording is at "
-                    f"{rate:,.0f} Hz. Resample it."
-                )
-        return [x[:, None] if x.ndim == 1 else x for x in sequences], lines, dtype
 
     def transform(self, X: Any) -> Any:
         """The sources, loudest first, as the reference channel hears them.

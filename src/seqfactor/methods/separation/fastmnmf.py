@@ -61,7 +61,8 @@ def started(
         outputs = np.arange(sources) % size
         factors = bases[:, outputs], activations[outputs]
         if sources > size:  # those that share an output must differ
-            factors = tuple(part * rng.uniform(0.2, 1.8, part.shape) for part in factors)
+            spread = [rng.uniform(0.2, 1.8, part.shape) for part in factors]
+            factors = factors[0] * spread[0], factors[1] * spread[1]
     else:
         planes = np.ascontiguousarray(data.planes[:, : 2 * sources])
         open_with(

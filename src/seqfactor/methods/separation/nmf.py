@@ -95,6 +95,7 @@ class NMFSeparator(WienerSeparator):
         for given in self.dictionaries:
             if isinstance(given, NMFSeparator):
                 given._check_fitted()
+                self._check_rate(given.rate_, "A dictionary was learnt")
                 given = given.components_.T
             spectra = np.asarray(given)
             usable = spectra.ndim == 2 and spectra.size and spectra.dtype.kind in "iuf"
@@ -174,7 +175,7 @@ class NMFSeparator(WienerSeparator):
         return self.bases_[:, 0].T
 
     def _activate(self, outputs: Array, activations: Array, mask: Array) -> None:
-        model = variances_of((self.bases_, activations), None, mask)
+        model = Variances(self.bases_, activations, np.empty((0, 0, 0)), mask)
         powers = powers_of(outputs[:, [self.output_]], self.noise_[:, None])
         for _ in range(STEPS):
             model.step(powers, bases=False)

@@ -11,7 +11,7 @@ from seqfactor.core.ordering import quantity
 from seqfactor.core.sequences import Timeline
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.stft import Frames
-from seqfactor.numerics.strips import padded
+from seqfactor.numerics.strips import aligned_zeros, padded
 
 USUAL_RATE = 16_000
 _SHORTEST = 16  # samples in a window
@@ -105,10 +105,11 @@ def excerpt_of(recordings: list[Recording], most: int | str, reach: int) -> tupl
         end, last = end + before + stop - start, (k, stop)
     size = 32.0 * bins * channels * end
     require_memory(size, f"A fit to {end:,} frames", "Lower max_frames, or use fewer channels.")
-    planes, mask = np.zeros((bins, 2 * channels, padded(end))), np.zeros(padded(end))
+    planes, mask = aligned_zeros(bins, 2 * channels, padded(end)), aligned_zeros(padded(end))
     for k, start, stop, place, before in placed:
         write_planes(recordings[k].spectra(start - before, stop), planes[:, :, place - before :])
         mask[place : place + stop - start] = 1.0
     if not (sounding := planes.any(axis=(0, 1))).any():
         raise InputError("Every channel is silent or constant, so there is nothing to separate.")
-    return planes, mask * sounding  # digital silence says nothing of the sources
+    mask *= sounding  # digital silence says nothing of the sources
+    return planes, mask

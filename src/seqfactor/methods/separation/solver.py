@@ -9,12 +9,16 @@ import numpy as np
 from seqfactor.numerics import variances
 from seqfactor.numerics.demixing import project, steer
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.strips import aligned_zeros
 from seqfactor.numerics.threads import in_parts
+
+_GROUP = 8  # bins that share each pass over the activations
+_NONE = np.empty((0, 0, 0))
 
 
 def by_bins[Result](work: Callable[[slice], Result], bins: int, effort: int) -> list[Result]:
     """Share the bins among threads, if one bin's ``effort`` in multiplications repays that."""
-    return in_parts(lambda start, stop: work(slice(start, stop)), bins, 1 + 1_500_000 // effort)
+    return in_parts(lambda start, stop: work(slice(start, stop)), bins, 1 + 500_000 // effort)
 
 
 def _of(array: Array, bins: slice) -> Array:
@@ -62,7 +66,7 @@ class Demixer:
     def __init__(self, data: Excerpt, update: str = "ip") -> None:
         bins, rows, length = data.planes.shape
         self.data, self.update, self.lags = data, update, np.zeros(1, int)
-        self.powers = np.zeros((bins, rows // 2, length))
+        self.powers = aligned_zeros(bins, rows // 2, length)
         self.restart(data.identity())
 
     def restart(self, filters: Array) -> None:
@@ -104,7 +108,7 @@ class Variances:
     """Each output's variance, as a sum of the sources' low-rank ones, now and in earlier frames.
 
     ``bases`` is (bins, sources, count), ``activations`` (sources, count, frames), and ``gains``
-    (bins or 1, outputs, lags x sources).
+    (bins or 1, outputs, lags x sources), or empty if each output is one source.
     """
 
     bases: Array
@@ -112,12 +116,14 @@ class Variances:
     gains: Array
     mask: Array
 
-    def visit(self, powers: Array, bins: slice, *purposes: int, sums: Array | None = None) -> tuple:
-        gain_sums = np.empty((0, 0, 0)) if sums is None else sums[bins]
-        factors = self.bases[bins], self.activations, _of(self.gains, bins)
-        return variances.visit(np.array(purposes), powers[bins], self.mask, *factors, gain_sums)
+    def visit(self, powers: Array, bins: slice, *purposes: int, sums: Array = _NONE) -> tuple:
+        shared = powers[bins], self.mask, self.bases[bins], self.activations
+        if not len(self.gains):
+            return variances.visit_alone(np.array(purposes), _GROUP, *shared)
+        group, gains = 1 if len(self.gains) > 1 else _GROUP // 2, _of(self.gains, bins)
+        return variances.visit_mixed(np.array(purposes), group, *shared, gains, sums[bins])
 
-    def _visit_all(self, powers: Array, *purposes: int, sums: Array | None = None) -> list[tuple]:
+    def _visit_all(self, powers: Array, *purposes: int, sums: Array = _NONE) -> list[tuple]:
         effort = 3 * len(purposes) * (self.activations.size + 4 * powers[0].size)
         return by_bins(
             lambda bins: self.visit(powers, bins, *purposes, sums=sums), len(powers), effort
@@ -129,7 +135,7 @@ class Variances:
         variances.step_activations(self.activations, reduce(np.add, (sums for sums, _ in parts)))
 
     def step_gains(self, powers: Array) -> None:
-        sums = np.empty((len(powers), 2 * powers.shape[1], self.gains.shape[2]))
+        sums = np.zeros((len(powers), 2 * powers.shape[1], self.gains.shape[2]))
         self._visit_all(powers, variances.GAINS, sums=sums)
         if len(self.gains) == 1:
             sums = sums.sum(axis=0, keepdims=True)

@@ -3,8 +3,10 @@
 import numpy as np
 
 from seqfactor.methods.separation.solver import Demixer, Variances
+from seqfactor.numerics.demixing import laplace_weights
 from seqfactor.numerics.permutations import aligning_orders, reordered
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.strips import aligned_zeros
 
 _ALIGNING = 1024  # frames
 _LEAK = 0.2  # of a basis, outside its band
@@ -24,8 +26,7 @@ class Laplace:
         powers, mask = self.demixer.powers, self.demixer.data.mask
 
         def weigh(squares: Array) -> tuple[Array, float]:
-            total = np.einsum("fmt->t", np.sqrt(squares, out=squares)) @ mask
-            return np.divide(mask, squares, out=squares), total
+            return squares, laplace_weights(squares, mask)
 
         if not self.jointly:
             return self.demixer.step(lambda bins: weigh(powers[bins]))
@@ -70,7 +71,9 @@ def banded(powers: Array, mask: Array, count: int) -> tuple[Array, Array]:
     return (bands + _LEAK / count)[:, None] * spectra[:, :, None], activations
 
 
-def drawn(powers: Array, mask: Array, shape: tuple[int, int], rng: np.random.Generator) -> tuple:
+def drawn(
+    powers: Array, mask: Array, shape: tuple[int, int], rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Random bases and activations for ``shape = (sources, count)``, at the outputs' level."""
     level = np.mean(powers @ mask) / (mask.sum() * shape[1])
     return level * rng.uniform(0.2, 2, (len(powers), *shape)), rng.uniform(
@@ -79,5 +82,6 @@ def drawn(powers: Array, mask: Array, shape: tuple[int, int], rng: np.random.Gen
 
 
 def variances_of(factors: tuple[Array, Array], gains: Array | None, mask: Array) -> Variances:
-    bases, activations = map(np.ascontiguousarray, factors)
+    bases, activations = np.ascontiguousarray(factors[0]), aligned_zeros(*factors[1].shape)
+    activations[:] = factors[1]
     return Variances(bases, activations, np.empty((0, 0, 0)) if gains is None else gains, mask)

@@ -12,7 +12,7 @@ from seqfactor.methods.separation.base import Separator
 from seqfactor.methods.separation.channels import Channels
 from seqfactor.methods.separation.solver import as_complex, filtered
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.strips import padded
+from seqfactor.numerics.strips import aligned_zeros, padded
 
 STEPS = 60  # in which the activations of a recording are fitted
 
@@ -56,7 +56,8 @@ class WienerSeparator(Separator):
     def _activations(self, outputs: Array) -> Array:
         """They take a set number of steps, so that a frame gets the same in any company."""
         length = outputs.shape[2]
-        activations = self.levels_[..., None].repeat(padded(length), axis=2)
+        activations = aligned_zeros(*self.levels_.shape, padded(length))
+        activations[:] = self.levels_[..., None]
         self._activate(outputs, activations, 1.0 * (np.arange(padded(length)) < length))
         return activations
 
@@ -99,7 +100,7 @@ class WienerSeparator(Separator):
 
 def powers_of(outputs: Array, floors: Array) -> Array:
     """Their squares and the trace of noise, in rows that the kernels take."""
-    powers = np.zeros((*outputs.shape[:2], padded(outputs.shape[2])))
+    powers = aligned_zeros(*outputs.shape[:2], padded(outputs.shape[2]))
     powers[..., : outputs.shape[2]] = np.square(outputs.real) + np.square(outputs.imag)
     powers += floors[..., None]
     return powers
