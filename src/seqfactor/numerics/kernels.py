@@ -17,8 +17,8 @@ _TILE = 256
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 compiled = njit(cache=True, nogil=True, **_OPTIONS)
 # For a step of other kernels that makes no array. It counts no references to those that it views.
-_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-inner = njit(**_INNER)
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+inner = njit(**_INNER, **_OPTIONS)
 
 
 @compiled
