@@ -33,6 +33,7 @@ import public
 import ranks
 import rhythms
 import shifts
+import spectra
 import speed
 import warps
 from threadpoolctl import threadpool_info
@@ -55,7 +56,7 @@ SECTIONS |= {"kmeans": motifs.against_kmeans, "motifs": motifs.recovery}
 SECTIONS |= {"skbio": ordination.against_skbio, "contingency": ordination.large}
 SECTIONS |= {"var": dynamics.against_statsmodels, "tica": dynamics.against_deeptime}
 SECTIONS |= {"dmd": dynamics.against_pydmd, "averages": dynamics.against_pandas}
-SECTIONS |= {"plain": dynamic_baselines.report}
+SECTIONS |= {"plain": dynamic_baselines.report, "stft": spectra.report}
 SECTIONS |= {"hmmlearn": markov.against_hmmlearn, "solvers": markov.solvers}
 SECTIONS |= {"simulated": outlooks.coverage, "durations": outlooks.sizes}
 SECTIONS |= {"dtw": distances.against_dtaidistance, "modules": distances.others}

@@ -92,6 +92,7 @@ CASES = {
     "SubsequenceClustering": Case(sf.SubsequenceClustering(2, 4), (1500, 2), kind="motifs"),
     "ring SubsequenceClustering": Case(sf.SubsequenceClustering(2, 4, "kmeans"), (600, 2)),
     "padded DelayEmbedding": Case(sf.DelayEmbedding(3, edge="repeat", flatten=True)),
+    "STFT": Case(sf.STFT(4), kind="series"),
     "MovingAverage": Case(sf.MovingAverage(4, center=True)),
     "ExponentialMovingAverage": Case(sf.ExponentialMovingAverage()),
     "VAR": Case(sf.VAR("bic"), LONG, kind="driven"),

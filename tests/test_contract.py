@@ -30,6 +30,7 @@ NOT_FOR_PLAIN_TABLES = {
     sf.SpatialPCA: "it needs coordinates",
     sf.SpatialNMF: "it needs coordinates",
     sf.DelayEmbedding: "its rows are windows",
+    sf.STFT: "its rows are frames",
     sf.SubsequenceClustering: "it clusters windows, not rows",
     sf.MultiViewClustering: "it takes square views",
     sf.WormTensor: "it takes recordings",
@@ -321,6 +322,8 @@ def test_sparse_and_anndata_tables_are_tables(name):
         expected = output(model.fit(X, y), X)
         assert_allclose(output(model.fit(scipy.sparse.csr_array(X), y), X), expected)
         cells = pytest.importorskip("anndata").AnnData(X)
+        if name == "STFT":  # its frames have labels of their own
+            return
         rows = output(model.fit(cells, y), cells).index
         others = {"DelayEmbedding": cells.obs_names[2:], "BHTARIMA": ["+1", "+2", "+3"]}
         assert list(rows) == list(others.get(name, cells.obs_names))

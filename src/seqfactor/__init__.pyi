@@ -37,6 +37,7 @@ from .methods.dynamics.var import VAR as VAR
 from .methods.embedding.averages import ExponentialMovingAverage as ExponentialMovingAverage
 from .methods.embedding.averages import MovingAverage as MovingAverage
 from .methods.embedding.delay import DelayEmbedding as DelayEmbedding
+from .methods.embedding.stft import STFT as STFT
 from .methods.hankel.arima import BHTARIMA as BHTARIMA
 from .methods.hankel.clustering import SubsequenceClustering as SubsequenceClustering
 from .methods.hankel.completion import HankelTucker as HankelTucker

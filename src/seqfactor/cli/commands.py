@@ -21,7 +21,10 @@ app = Typer(
 
 Data = Annotated[
     Path,
-    Argument(metavar="DATA", help="A CSV, TSV, xlsx, npy, npz, mat, h5ad, HDF5 or netCDF file."),
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV, xlsx, npy, npz, mat, h5ad, HDF5, netCDF, WAV or FLAC file.",
+    ),
 ]
 Force = Annotated[bool, Option("--force", help="Replace results that already exist.")]
 Table = Annotated[
@@ -84,6 +87,12 @@ def analyze(
         str | None,
         Option(metavar="A:B,B:C", help="For manybody: these, a number of axes, chain or cyclic."),
     ] = None,
+    spectrogram: Annotated[
+        bool, Option("--spectrogram", help="Decompose the time x frequency x channel tensor.")
+    ] = False,
+    window: Annotated[
+        int | None, Option(metavar="N", help="Samples in a frame of it; chosen if not given.")
+    ] = None,
     loss: Annotated[str, Option(metavar="NAME", help="frobenius, kl (for counts) or is.")] = "auto",
     smooth: Annotated[
         str | None,
@@ -126,6 +135,7 @@ def analyze(
     settings = {"order": order, "rank": rank, "model": model.lower(), "random_state": seed}
     settings |= {"log": log, "clr": clr, "center": center, "scale": scale}
     settings |= {"loss": loss, "coordinates": coordinates, "bootstrap": bootstrap}
+    settings |= {"spectrogram": spectrogram, "window": window}
     settings["smooth"] = smooth and literal(smooth)
     settings["interactions"] = (
         int(interactions) if interactions and interactions.isdigit() else interactions

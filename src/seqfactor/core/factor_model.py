@@ -171,6 +171,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def _new_values(self, X: Any) -> tuple[Any, Labels]:
         self._check_fitted()
         known, sample = self.labels_, self.sample_axis_
+        if hasattr(self, "stft_") and np.ndim(X) < len(known.shape):  # a model of a spectrogram
+            X = self.stft_.transform(X)
         values, labels = match(*numeric(X, self.keeps_storage, self.takes_complex), known, sample)
         expected = known.along(sample, values.shape[sample], None).shape
         if values.shape != expected:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from seqfactor.core.errors import InputError, warn
+from seqfactor.core.errors import InputError, require_memory, warn
 from seqfactor.core.labels import Labels
 from seqfactor.numerics.products import Array
 
@@ -88,6 +88,23 @@ def quantity(value: float, unit: str) -> str:
     elif unit:
         unit = short[1] if (short := _UNIT.fullmatch(unit)) else f"{unit} units"
     return f"{float(f'{value:.3g}'):,g} {unit}".strip()
+
+
+def sample_times(count: int, rate: int) -> pd.Index:
+    """The seconds at which a recording's samples lie."""
+    require_memory(8 * count, "The times of the samples", "Cut the recording into parts.")
+    times = np.arange(count, dtype=float)
+    times /= rate
+    return pd.Index(times, name="time_s", copy=False)
+
+
+def sampling_rate(step: float, unit: str) -> tuple[float, str]:
+    """The rate of rows that lie ``step`` apart along the axis called ``unit``, and its own unit."""
+    word = quantity(1, unit).removeprefix("1").strip() or "units"
+    seconds = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "days": 86400 * (step < 1.5 / 86400)}
+    if seconds.get(word):
+        return float(f"{1 / (step * seconds[word]):.12g}"), "Hz"
+    return float(f"{1 / step:.12g}"), f"cycles per {word.removesuffix('s')}"
 
 
 def as_dates(index: pd.Index) -> pd.DatetimeIndex | None:

@@ -92,6 +92,24 @@ window apart (after Ahamed, Costa and Stephens 2021).{_TABLE}{_ICA}\
 >>> model.fit_transform(X[["infl"]]).shape
 (192, 4)
 """,
+    "STFT-CP": f"""Non-negative CP of a spectrogram: each part's time course, spectrum and gains.
+
+Magnitudes cannot be inverted, so a component is heard by masking the complex spectra with its
+share of the model. Magnitudes add only where sources seldom overlap in both time and
+frequency. `seqfactor analyze --spectrogram` runs the first half.{_START}\
+>>> import numpy as np
+>>> t = np.arange(4000)[:, None]
+>>> tones = np.sin([0.4, 1.5] * t) * np.exp(-(((t - [1500, 2500]) / 600) ** 2))
+>>> X = tones @ [[1, 0.2], [0.4, 0.7]]
+>>> cp = sf.CP(2, nonnegative=True, random_state=0)
+>>> make_pipeline(sf.STFT(256, output="magnitude"), cp).fit_transform(X).shape
+(66, 2)
+>>> parts = np.einsum("r,tr,fr,cr->rtfc", cp.weights_, *cp.factors_) + 1e-12
+>>> stft = sf.STFT(256)
+>>> first = stft.inverse_transform(stft.fit_transform(X) * parts[0] / parts.sum(axis=0))
+>>> np.allclose(first[:, 0], tones[:, 0], atol=0.01)
+True
+""",
     "DWPLS": f"""Dynamic weighted PLS: DiPLS with smooth weights on many lags.{_TABLE}\
 >>> model = sf.DiPLS(n_lags=12, lag_basis="polynomial")
 >>> model.fit(X.drop(columns="unemp"), X["unemp"]).lag_weights_.shape

@@ -181,6 +181,7 @@ class SequenceReader(_Fitted):
 
     takes_gaps: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False
+    keeps_single: ClassVar[bool] = False  # whether float32 stays so, which spares a copy
 
     def _convert(self, X: Any, known: Timeline | None) -> tuple[list[Array], list[Timeline], str]:
         sequences, lines, single, several = [], [], True, are_several(X)
@@ -213,7 +214,8 @@ class SequenceReader(_Fitted):
         single = values.dtype in (np.float32, np.complex64)
         if known is not None:
             values, labels = self._like(values, labels, known)
-        values = values.astype(np.result_type(values.dtype, np.float64), copy=False)
+        if not (single and self.keeps_single):
+            values = values.astype(np.result_type(values.dtype, np.float64), copy=False)
         if not all_finite(values):
             check_finite(values, labels)
             if not self.takes_gaps:

@@ -15,12 +15,12 @@ from seqfactor.core.labels import descriptions, strip
 from seqfactor.io.options import Options
 
 
-def _extra(module: str) -> Any:
+def extra(module: str, name: str = "formats") -> Any:
     try:
         return import_module(module)
     except ImportError as error:
         raise InputError(
-            f"This format needs {module}. Install seqfactor with its `formats` extra."
+            f"This format needs {module}. Install seqfactor with its `{name}` extra."
         ) from error
 
 
@@ -111,7 +111,7 @@ def _mat(path: Path, options: Options) -> xr.DataArray:
 
 
 def _hdf5(path: Path, options: Options, arrange: Callable[[Any], Any] = np.asarray) -> xr.DataArray:
-    h5py = _extra("h5py")
+    h5py = extra("h5py")
     with h5py.File(path, "r") as file:
         paths: list[str] = []
         file.visit(paths.append)
@@ -122,7 +122,7 @@ def _hdf5(path: Path, options: Options, arrange: Callable[[Any], Any] = np.asarr
 def _netcdf(path: Path, options: Options) -> xr.DataArray:
     with path.open("rb") as file:
         classic = file.read(3) == b"CDF"
-    engine = "scipy" if classic else _extra("h5netcdf").__name__
+    engine = "scipy" if classic else extra("h5netcdf").__name__
     with xr.open_dataset(path, engine=engine) as dataset:
         array = _choose({str(name): v for name, v in dataset.data_vars.items()}, options).load()
     if options.axes and set(options.axes) != set(array.dims):
@@ -131,7 +131,7 @@ def _netcdf(path: Path, options: Options) -> xr.DataArray:
 
 
 def _h5ad(path: Path, options: Options) -> xr.DataArray:
-    data = _extra("anndata").read_h5ad(path)
+    data = extra("anndata").read_h5ad(path)
     if options.value is not None:
         data.X = _choose(data.layers, options)
     values, labels = strip(data)

@@ -17,6 +17,7 @@ from seqfactor.core.catalogue import PARTS, find, find_estimator
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
 from seqfactor.core.labels import Labels, strip
+from seqfactor.core.ordering import sample_times
 from seqfactor.core.sequences import Timeline
 from seqfactor.io.writing import check_free_file, staged
 
@@ -130,6 +131,8 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             return {"intervals": each(value.left, value.right, value.closed, value.name)}
         case pd.DatetimeIndex() if value.tz is not None:
             return {"zoned": each(value.tz_convert(None), str(value.tz))}
+        case pd.Index() if rate := _rate_of(value):
+            return {"sample_times": each(len(value), rate, value.name)}
         case pd.Index():
             return {"index": each(value.to_numpy(), value.name)}
         case Estimator():
@@ -141,6 +144,14 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
     raise InputError(
         f"A {type(value).__name__} cannot be saved. Use numbers, text or dates as labels."
     )
+
+
+def _rate_of(index: pd.Index) -> int:
+    """The rate, if these are the times of a long recording, which would outweigh its model."""
+    if index.dtype != float or len(index) < 10_000 or not 1e-9 < index[1] <= 1:
+        return 0
+    rate = round(1 / index[1])
+    return rate * index.equals(sample_times(len(index), rate))
 
 
 def _objects(*items: Any) -> Any:
@@ -171,6 +182,7 @@ _BUILDERS: dict[str, Any] = {
     ),
     "intervals": pd.IntervalIndex.from_arrays,
     "zoned": lambda index, zone: index.tz_localize("UTC").tz_convert(zone),
+    "sample_times": lambda count, rate, name: sample_times(count, rate).rename(name),
     "index": lambda values, name: pd.Index(values, name=name, tupleize_cols=False),
 }
 

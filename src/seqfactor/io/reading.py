@@ -18,6 +18,7 @@ from seqfactor.core.labels import match, strip
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.io import cells
 from seqfactor.io.assemble import assemble
+from seqfactor.io.audio import AUDIO, read_audio
 from seqfactor.io.containers import ARRAY_READERS, SPREADSHEETS, sheet_as_text
 from seqfactor.io.delimited import Table, parse_table
 from seqfactor.io.layout import find_layout
@@ -25,6 +26,7 @@ from seqfactor.io.options import Options
 from seqfactor.numerics.products import Array
 
 FilePath = str | PathLike[str]
+_READERS = ARRAY_READERS | dict.fromkeys(AUDIO, read_audio)
 _USUAL_CODES = (-99.99, -999.0, -999.9, -999.99, -9999.0, -99999.0)
 
 
@@ -47,9 +49,10 @@ def read(
 ) -> xr.DataArray:
     """Read a table or an array from a file, with its labels.
 
-    The formats are delimited text (also gzipped), spreadsheets, npy, npz and mat, and with the
-    ``formats`` extra h5ad, HDF5 and netCDF. Whatever is not given is worked out from the file,
-    and whatever could mean two things is refused with the option that settles it.
+    The formats are delimited text (also gzipped), spreadsheets, npy, npz and mat; with the
+    ``formats`` extra h5ad, HDF5 and netCDF; and with the ``audio`` extra WAV, FLAC, AIFF, Ogg and
+    MP3, as samples x channels. Whatever is not given is worked out from the file, and whatever
+    could mean two things is refused with the option that settles it.
 
     Parameters
     ----------
@@ -160,7 +163,7 @@ def read_table(path: Path, options: Options) -> Table:
 
 
 def _read_array(path: Path, options: Options) -> xr.DataArray:
-    if (reader := ARRAY_READERS.get(path.suffix.lower())) is None:
+    if (reader := _READERS.get(path.suffix.lower())) is None:
         table = read_table(path, options)
         layout = find_layout(table, options)
         options.notes.append(
@@ -170,9 +173,8 @@ def _read_array(path: Path, options: Options) -> xr.DataArray:
     with _decoding(f"a {path.suffix} file"):
         array = reader(path, options)
     values = numeric(array)[0]
-    array = array.copy(
-        data=_mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options)
-    )
+    values = _mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options)
+    array = array.copy(deep=False, data=values)
     for name, index in array.indexes.items():
         if index.dtype.kind in "ifmM" and not index.is_monotonic_increasing:
             array = array.sortby(name)

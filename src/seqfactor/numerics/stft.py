@@ -1,13 +1,18 @@
 """The short-time Fourier transform and its exact inverse, whole or a run of frames at a time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.threads import in_parts
+
+_PER_THREAD = 2**18  # the fewest tapered samples that repay a thread
 
 
 def hann(window: int) -> Array:
@@ -26,6 +31,7 @@ class Frames:
 
     taper: Array
     step: int
+    centred: bool = False  # whether each frame loses its mean, which the inverse cannot restore
 
     @property
     def window(self) -> int:
@@ -45,20 +51,61 @@ class Frames:
     def count(self, samples: int) -> int:
         return (self.lead + samples - 1) // self.step + 1
 
-    def forward(self, wave: Array, start: int = 0, stop: int | None = None) -> Array:
+    def _blocks(self, wave: Array, start: int, stop: int) -> Iterator[tuple[int, Array]]:
+        """Runs of tapered frames that stay in cache, as (channels, frames, window).
+
+        Each comes with the number of its first frame, and is overwritten by the next.
+        """
+        height = max(1, min(stop - start, 2**16 // (self.window * wave.shape[1])))
+        piece = np.empty((wave.shape[1], (height - 1) * self.step + self.window))
+        windows = sliding_window_view(piece, self.window, axis=1)[:, :: self.step]
+        tapered = np.empty(windows.shape)
+        for top in range(start, stop, height):
+            first = top * self.step - self.lead
+            inside = wave[max(first, 0) : max(first + piece.shape[1], 0)]
+            if len(inside) < piece.shape[1]:
+                piece[:] = 0.0
+            piece[:, max(-first, 0) :][:, : len(inside)] = inside.T
+            plain = windows - windows.mean(axis=2, keepdims=True) if self.centred else windows
+            yield top, np.multiply(plain, self.taper, out=tapered)[:, : stop - top]
+
+    def forward(
+        self, wave: Array, start: int = 0, stop: int | None = None, dtype: Any = complex
+    ) -> Array:
         """The spectra of frames ``start`` to ``stop``. Those off either end are zero."""
         stop = self.count(len(wave)) if stop is None else stop
-        first = start * self.step - self.lead
-        piece = np.zeros((wave.shape[1], (stop - start - 1) * self.step + self.window))
-        inside = wave[max(first, 0) : max(first + piece.shape[1], 0)]
-        piece[:, max(-first, 0) :][:, : len(inside)] = inside.T
-        windows = sliding_window_view(piece, self.window, axis=1)[:, :: self.step]
-        spectra = np.empty((len(piece), stop - start, self.window // 2 + 1), complex)
-        height = 1 + 2**16 // (self.window * len(piece))  # so that the tapered copy stays in cache
-        for top in range(0, stop - start, height):
-            part = slice(top, top + height)
-            spectra[:, part] = fft.rfft(windows[:, part] * self.taper)
+        spectra = np.empty((wave.shape[1], stop - start, self.window // 2 + 1), dtype)
+
+        def fill(low: int, high: int) -> None:
+            for top, block in self._blocks(wave, start + low, start + high):
+                np.fft.rfft(block, out=spectra[:, top - start :][:, : block.shape[1]])
+
+        in_parts(fill, stop - start, 1 + _PER_THREAD // (self.window * len(spectra)))
         return spectra.transpose(1, 2, 0)
+
+    def sizes(self, wave: Array, frames: range, average: int, squared: bool, dtype: Any) -> Array:
+        """The mean power of ``average`` frames at a time, or its root. Gaps take no part."""
+        count, channels = -(-len(frames) // average), wave.shape[1]
+        found = np.empty((channels, count, self.window // 2 + 1), dtype)
+
+        def single(low: int, high: int) -> None:
+            for top, block in self._blocks(wave, frames.start + low, frames.start + high):
+                sizes = np.abs(fft.rfft(block))
+                target = found[:, top - frames.start :][:, : block.shape[1]]
+                target[:] = np.square(sizes, out=sizes) if squared else sizes
+
+        def averaged(low: int, high: int) -> None:
+            for k in range(low, high):
+                run, total, seen = frames[k * average : (k + 1) * average], 0.0, 0
+                for _, block in self._blocks(wave, run.start, run.stop):
+                    power = np.abs(fft.rfft(block)) ** 2
+                    power[gaps := np.isnan(power[:, :, 0])] = 0.0
+                    total, seen = total + power.sum(axis=1), seen + np.sum(~gaps, 1, keepdims=True)
+                found[:, k] = (total / np.where(seen, seen, np.nan)) ** (1.0 if squared else 0.5)
+
+        least = 1 + _PER_THREAD // (self.window * channels * average)
+        in_parts(single if average == 1 else averaged, count, least)
+        return found.transpose(1, 2, 0)
 
     def add_back(self, spectra: Array, wave: Array, start: int = 0) -> None:
         """Add to ``wave`` what the frames from ``start`` on contribute to the inverse."""
@@ -80,5 +127,10 @@ class Frames:
     def inverse(self, spectra: Array, samples: int) -> Array:
         """The waveform whose spectra are nearest to these."""
         wave = np.zeros((samples, spectra.shape[2]))
-        self.add_back(spectra, wave)
+        step, reach = self.step, self.lead // self.step
+
+        def fill(low: int, high: int) -> None:
+            self.add_back(spectra[low : high + reach], wave[low * step : high * step])
+
+        in_parts(fill, -(-samples // step), 1 + _PER_THREAD // (self.window * wave.shape[1]))
         return wave

@@ -1,5 +1,7 @@
 """The report's figures of evidence: the spectrum, the rank curves and the residuals."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -13,6 +15,7 @@ from seqfactor.report.panels import (
     draw_bars,
     draw_curve,
     draw_map,
+    is_frequency,
     log_scale,
     short,
 )
@@ -46,23 +49,16 @@ def rank_figure(result: Result) -> Figure:
     assert table is not None
     figure = Figure(figsize=(WIDTH, 2.6), layout="constrained")
     errors, matches = figure.subplots(1, 2)
-    errors.errorbar(
-        table.index,
-        table["heldout_error"],
-        table["standard_error"],
-        color=BLUE,
-        marker="o",
-        ms=4,
-        label="held-out data",
-    )
+    judged = table.get("heldout_error", table["error"])
+    if "heldout_error" in table:
+        look: Any = {"color": BLUE, "marker": "o", "ms": 4, "label": "held-out data"}
+        errors.errorbar(table.index, judged, table["standard_error"], **look)
     errors.plot(table["error"], color=GREY, marker="o", ms=3, label="fitted data")
-    errors.set_ylim(
-        0, min(1.1 * table["heldout_error"].max(), 2 * table["heldout_error"].iloc[0]) or 1
-    )
+    errors.set_ylim(0, min(1.1 * judged.max(), 2 * judged.iloc[0]) or 1)
     errors.set_title("Relative error (lower is better)")
     if result.model.identifiable:
         matches.plot(table["stability"], color=BLUE, marker="o", ms=4, label="between starts")
-    if table["split_half"].notna().any():
+    if "split_half" in table and table["split_half"].notna().any():
         matches.plot(table["split_half"], color=GREY, marker="o", ms=3, label="on half of the data")
     matches.axhline(STABLE, color="black", ls=":", lw=0.8)
     matches.set_ylim(0, 1.05)
@@ -103,6 +99,7 @@ def residual_figure(result: Result) -> Figure:
             ax.set_ylim(bottom=0)
             ax.set_title(f"Typical residual along {short(order.name)}")
         else:
-            draw_bars(ax, labels, np.nan_to_num(errors))
+            draw = draw_curve if is_frequency(labels) else draw_bars
+            draw(ax, labels, np.nan_to_num(errors))
             ax.set_title(f"Typical residual by {short(labels.name)}")
     return figure

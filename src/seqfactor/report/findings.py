@@ -55,7 +55,7 @@ def findings(result: Result) -> list[str]:
         opening,
         *_verdicts(result),
         *_shifts(result),
-        *_fit_cautions(result),
+        *fit_cautions(result),
         *_data_cautions(result),
     ]
 
@@ -158,7 +158,7 @@ def _shifts(result: Result) -> Iterator[str]:
             )
 
 
-def _fit_cautions(result: Result) -> Iterator[str]:
+def fit_cautions(result: Result) -> Iterator[str]:
     model = result.model
     when = "from start to start" if model.identifiable else "when half of the data are left out"
     yield from _shaky(result, when)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from seqfactor.core.errors import percent
 from seqfactor.core.ordering import coordinates, quantity
 from seqfactor.diagnostics.stability import STABLE
-from seqfactor.report import diagram, evidence, gradient, panels, series, shifted
+from seqfactor.report import diagram, evidence, gradient, panels, recordings, series, shifted
 from seqfactor.report.findings import label_text, p_text
 from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
@@ -90,6 +90,8 @@ def render(result: Result) -> str:
             spectrum=tested
             and tested.spectrum is not None
             and _svg(evidence.spectrum_figure(tested)),
+            spectrogram=hasattr(result.model, "stft_")
+            and _svg(recordings.spectrogram_figure(result)),
             ranks=result.rank_table is not None and _svg(evidence.rank_figure(result)),
             arch=result.gradient
             and _svg(

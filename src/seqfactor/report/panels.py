@@ -172,11 +172,17 @@ def draw_bars(ax: Axes, labels: pd.Index, values: Array, band: Array | None = No
     ax.locator_params(axis="x", nbins=3)
 
 
+def is_frequency(labels: pd.Index) -> bool:
+    return str(labels.name).startswith("frequency_") and labels.dtype.kind == "f"
+
+
 def is_curve(table: pd.DataFrame) -> bool:
     """Whether a factor runs smoothly along numeric labels, as a spectrum does."""
     found = coordinates(table.index, None)
     if found is None or len(table) < 6 or IDENTIFIER_NAME.fullmatch(str(table.index.name)):
         return False
+    if is_frequency(table.index):
+        return True
     values = table.to_numpy()[np.argsort(found.values)]
     if (np.abs(np.diff(values, axis=0)).max(axis=0) > 0.9 * np.ptp(values, axis=0)).all():
         return False  # one tall value among numbered names

@@ -31,6 +31,7 @@ from seqfactor.workflows.metadata import attributes, join, most_telling
 from seqfactor.workflows.output import Analysis, check_output
 from seqfactor.workflows.places import locate
 from seqfactor.workflows.series import analyze_series
+from seqfactor.workflows.spectrogram import analyze_spectrogram
 
 
 def analyze(
@@ -40,6 +41,8 @@ def analyze(
     *,
     model: str = "auto",
     interactions: Any = None,
+    spectrogram: bool = False,
+    window: int | None = None,
     loss: str = "auto",
     smooth: bool | float | str | None = None,
     coordinates: Any = None,
@@ -72,6 +75,11 @@ def analyze(
         "manybody" finds interactions between axes in place of components, and also takes rows.
     interactions : optional
         For "manybody", as `ManyBody` takes them. By default, those that the data support.
+    spectrogram : bool, default=False
+        For audio or a table of channels: fit non-negative CP to the magnitudes of their `STFT`.
+        Of the other choices, only ``order``, ``rank`` and ``scale`` then apply.
+    window : int, optional
+        The samples in a frame of the spectrogram. By default it is chosen from the length.
     loss : {"auto", "frobenius", "kl", "is"}, default="auto"
         "auto" is "kl" for counts, which are whole numbers with zeros, and else the squared error.
     smooth : True or float, optional
@@ -117,7 +125,7 @@ def analyze(
     }
     settings |= {"center": center, "scale": scale, "metadata": metadata, "color": color}
     settings |= {"loss": loss, "smooth": smooth, "coordinates": coordinates, "bootstrap": bootstrap}
-    settings["interactions"] = interactions
+    settings |= {"interactions": interactions, "spectrogram": spectrogram, "window": window}
     command = _python_call(X, settings | {"random_state": random_state} | reading)
     if out is not None:
         check_output(out, force, [X, metadata, coordinates, reading.get("mask")], model)
@@ -134,7 +142,15 @@ def analyze(
         return _written(_interactions(X, settings, reading, rng, title, command), out, force)
     if interactions is not None:
         raise InputError("--interactions is an option of --model manybody.")
+    if spectrogram:
+        usable = ("spectrogram", "window", "order", "rank", "scale")
+        _refuse_others(settings, usable, {"model": "cp", "loss": "frobenius"}, "--spectrogram")
+    elif window is not None:
+        raise InputError("--window is an option of --spectrogram.")
     data = _labelled(read(X, **reading) if isinstance(X, str | PathLike) else X)
+    title = title or str(data.name or "Data")
+    if spectrogram:
+        return _written(analyze_spectrogram(data, settings, rng, title, command), out, force)
     choices = {"Reading": data.attrs["reading"]} if "reading" in data.attrs else {}
     spelling = Options(**{key: reading[key] for key in ("dates", "encoding") if key in reading})
     if metadata is not None:
@@ -187,11 +203,7 @@ def analyze(
     _refuse_constant(values, samples)
     prepared = labels.attach(values)
     loss, why = modelling.choose_loss(values, loss, kind)
-    known: dict[str, Any] = {
-        "title": title or str(data.name or "Data"),
-        "command": command,
-        "data": data,
-    }
+    known: dict[str, Any] = {"title": title, "command": command, "data": data}
     known |= {"prepared": prepared, "order": ordered, "choices": choices, "gradient": gradient}
     alone = values.shape[1:] == (1,) and ordered is not None and not smooth and places is None
     if kind == "ssa" and not alone:
@@ -279,6 +291,15 @@ def _written(result: Any, out: str | PathLike[str] | None, force: bool) -> Any:
     return result
 
 
+def _refuse_others(
+    settings: dict[str, Any], usable: tuple[str, ...], implied: dict[str, str], mode: str
+) -> None:
+    for name, value in settings.items():
+        unset = value in ("auto", implied[name]) if name in implied else not choose.asked(value)
+        if name not in usable and not unset:
+            raise InputError(f"--{name} does not apply to {mode}. Leave it out.")
+
+
 def _interactions(
     X: Any,
     settings: dict[str, Any],
@@ -290,10 +311,7 @@ def _interactions(
     from seqfactor.io.categorical import read_categorical
     from seqfactor.workflows.interactions import analyze_interactions
 
-    for name, value in settings.items():
-        unset = value is None or value is False or (name == "loss" and value in ("auto", "kl"))
-        if name not in ("model", "interactions", "order") and not unset:
-            raise InputError(f"--{name} does not apply to --model manybody. Leave it out.")
+    _refuse_others(settings, ("model", "interactions", "order"), {"loss": "kl"}, "--model manybody")
     data = read_categorical(X, "auto", **reading) if title else X
     if are_rows(data, "auto"):
         data = data if isinstance(data, pd.Series | pd.DataFrame) else pd.DataFrame(data)
@@ -309,7 +327,13 @@ def _python_call(X: Any, settings: dict[str, Any]) -> str:
         value = str(value) if isinstance(value, PathLike) else value
         return repr(value) if isinstance(value, str | int | float | list | tuple | None) else name
 
-    defaults = {"order": "auto", "model": "auto", "loss": "auto", "log": False}
+    defaults = {
+        "order": "auto",
+        "model": "auto",
+        "loss": "auto",
+        "log": False,
+        "spectrogram": False,
+    }
     given = [
         f"{k}={shown(v, k)}" for k, v in settings.items() if shown(v, k) != repr(defaults.get(k))
     ]

@@ -15,6 +15,7 @@ from seqfactor.core.ordering import (
     coordinates,
     likeness,
     only_names,
+    time_axis,
 )
 from seqfactor.core.preparation import Step
 from seqfactor.io.cells import to_labels, value_order
@@ -73,6 +74,25 @@ def choose_order(
     if (np.diff(ranking) != 1).any():
         data = data.isel({name: ranking})
     return data, _order(data, axis, name, positions), f"{name}, {reason}."
+
+
+def time_first(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, int | None, str]:
+    """A recording with its samples first, the ``order`` for its models, and the reason.
+
+    Unlike other data it surely has an ordered axis, however unlike its neighbours are.
+    """
+    labels = strip(data)[1]
+    if order not in labels.names and isinstance(order, str):
+        order = None if order == "none" else int(order) if order.isdigit() else order
+    axis = time_axis(labels, "auto" if order is None else order, int(np.argmax(data.shape)))
+    name = data.dims[axis]
+    kind = "the longest axis" if data.shape[axis] == max(data.shape) else "a time axis"
+    why = {None: "as its labels stand", "auto": f"because it is {kind}"}
+    return (
+        data.transpose(name, ...),
+        None if order is None else 0,
+        f"{name}, {why.get(order, 'as asked')}.",
+    )
 
 
 def _order(data: xr.DataArray, axis: int, name: Any, positions: pd.Index) -> Order:

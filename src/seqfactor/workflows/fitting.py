@@ -23,7 +23,7 @@ from seqfactor.methods.smooth.spatial_pca import SpatialPCA
 from seqfactor.numerics.products import Array
 from seqfactor.report.result import Order
 
-_HIGHEST_RANK = 10
+HIGHEST_RANK = 10
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def choose_and_fit(
 ) -> tuple[Fit, pd.DataFrame | None, str]:
     if rank is not None:
         return _fit(estimator, data, order, rank, rng), None, f"{rank}, as asked."
-    highest = min(_HIGHEST_RANK, data.size // max(data.shape))
+    highest = min(HIGHEST_RANK, data.size // max(data.shape))
     if highest < 3:
         fit = _fit(estimator, data, order, 1, rng)
         curves, reason = None, "1, because so few variables cannot support more."

@@ -15,6 +15,7 @@ from seqfactor.io.models import save
 from seqfactor.io.writing import as_table, check_free, file_names, staged, write_table
 from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
+from seqfactor.report.spectrogram import SpectrogramResult
 from seqfactor.workflows.modelling import model_name
 
 OUTPUTS = ("report.html", "summary.json", "model.sqf", "completed.csv", "intervals.csv", "factors")
@@ -41,6 +42,11 @@ class Analysis(Result):
         check_free(Path(out), names := (*OUTPUTS, *more), force)
         more |= {"intervals.csv": _long(factors, self.intervals)} if self.intervals else {}
         return _write(self, Path(out), names, render(self), factors, more)
+
+
+@dataclass(frozen=True, repr=False)
+class SpectrogramAnalysis(SpectrogramResult, Analysis):
+    """What `analyze` found in a recording's spectrogram. Print it, or `write` it to a folder."""
 
 
 @dataclass(frozen=True, repr=False)
