@@ -3,6 +3,7 @@
 import shlex
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,6 +33,10 @@ Table = Annotated[
 ]
 Order = Annotated[str, Option(metavar="NAME", help="The ordered axis, or none.")]
 Level = Annotated[float, Option(metavar="SHARE", help="The intervals' coverage.")]
+Parameters = Annotated[
+    list[str] | None,
+    Option("-p", "--param", metavar="KEY=VALUE", help="A parameter. May be repeated."),
+]
 Seed = Annotated[int, Option(metavar="N", help="The random seed.")]
 
 
@@ -288,14 +293,43 @@ def cluster(
 
 @app.command()
 @reads_data
+def separate(
+    data: Annotated[
+        Path, Argument(metavar="MIX", help="A WAV or FLAC file, or a table of channels.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the sources.")],
+    sources: Annotated[
+        int | None, Option(metavar="N", help="The number of sources; one a channel if not given.")
+    ] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="Such as ILRMA or SOBI; chosen if not given.")
+    ] = None,
+    parameters: Parameters = None,
+    dereverberate: Annotated[
+        bool, Option("--dereverberate", help="Also remove the room's late echoes.")
+    ] = False,
+    order: Order = "auto",
+    seed: Seed = 0,
+    force: Force = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Separate the sources that a recording's channels mix."""
+    from seqfactor.workflows.separation.files import Request, separate_file
+
+    settings = partial(settings_for, pairs=parameters or [])
+    others = [reading.get("mask"), *(pair.partition("=")[2] for pair in parameters or [])]
+    request = Request(sources, method, dereverberate, settings, order, seed, reading)
+    print(separate_file(data, others, out, force, request))
+
+
+@app.command()
+@reads_data
 def fit(
     name: Annotated[str, Argument(metavar="NAME", help="A model from `seqfactor methods`.")],
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    parameters: Annotated[
-        list[str] | None,
-        Option("-p", "--param", metavar="KEY=VALUE", help="A parameter. May be repeated."),
-    ] = None,
+    parameters: Parameters = None,
     seed: Seed = 0,
     force: Force = False,
     *,
@@ -303,12 +337,12 @@ def fit(
 ) -> None:
     """Fit one model to a file, and save it."""
     from seqfactor.core.catalogue import find_estimator
-    from seqfactor.io.writing import check_free_file
+    from seqfactor.io.writing import check_outputs
     from seqfactor.workflows.models import fit_file
 
     model = find_estimator(name)()
     given, inputs = settings_for(model, parameters or [])
-    check_free_file(out, force)
+    check_outputs(data, {"--out": out}, force)
     seeded = {"random_state": seed} if "random_state" in model.get_params(deep=False) else {}
     words = fit_file(model.set_params(**seeded | given), data, inputs, reading)
     seqfactor.save(model, out)
@@ -318,9 +352,14 @@ def fit(
 @app.command()
 @reads_data
 def apply(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A file from `fit` or `analyze`.")],
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A file from `fit`, `analyze` or `separate`.")
+    ],
     data: Data,
-    out: Table = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A CSV file, or for separated audio a folder; else it prints."),
+    ] = None,
     parameters: Annotated[
         list[str] | None,
         Option("-p", "--param", metavar="KEY=FILE", help="A further input, such as coordinates."),
@@ -329,15 +368,11 @@ def apply(
     *,
     reading: dict[str, Any],
 ) -> None:
-    """Score new samples with a saved model, or predict their response."""
-    from seqfactor.io.writing import check_free_file, write_to
-    from seqfactor.workflows.models import apply_file, scoring_method
+    """Score new samples with a saved model, predict their response, or separate them."""
+    from seqfactor.workflows.models import apply_model, scoring_method
 
-    if out is not None:
-        check_free_file(out, force)
     fitted = seqfactor.load(model)
     inputs = settings_for(fitted, parameters or [], scoring_method(fitted))[1]
-    result, words = apply_file(fitted, data, inputs, reading)
-    write_to(out, result)
+    words = apply_model(fitted, data, inputs, out, force, reading)
     if out is not None:
-        print(f"{words}: {out}")
+        print(words)

@@ -40,8 +40,13 @@ def read_audio(path: Path, options: Options) -> xr.DataArray:
     if not set(options.ignore) < set(channels):
         raise InputError(f"--ignore takes some of {listing(channels)}, and not all.")
     coords = {"time_s": sample_times(len(values), attrs["sample_rate"]), "channel": channels}
-    array = xr.DataArray(values, coords, list(coords), attrs=attrs)
+    # The constructor would copy the times.
+    array = xr.DataArray(values, dims=list(coords), attrs=attrs).assign_coords(coords)
     return array.drop_sel(channel=list(options.ignore)) if options.ignore else array
+
+
+def is_audio(data: xr.DataArray) -> bool:
+    return "sample_format" in data.attrs
 
 
 def safe_gain(waves: Array) -> float:
@@ -50,18 +55,18 @@ def safe_gain(waves: Array) -> float:
     return 1.0 if peak <= 1 else _CEILING / peak
 
 
-def write_audio(path: Path, waves: Array, like: xr.DataArray, gain: float) -> None:
-    """Write samples x channels at the rate of a recording that was read.
+def write_audio(waves: xr.DataArray, gain: float, path: Path) -> None:
+    """Write samples x channels that have the attributes of a recording that was read.
 
     They get 24 bits, so that rounding adds nothing to the noise of a 16-bit recording; or floating
     point in a WAV file, if the recording had more.
     """
-    wide = like.attrs["sample_format"] in ("PCM_32", "FLOAT", "DOUBLE")
+    wide = waves.attrs["sample_format"] in ("PCM_32", "FLOAT", "DOUBLE")
     subtype = "FLOAT" if wide and path.suffix.lower() == ".wav" else "PCM_24"
-    soundfile, rate = extra("soundfile", "audio"), like.attrs["sample_rate"]
+    soundfile, rate = extra("soundfile", "audio"), waves.attrs["sample_rate"]
     try:
         with soundfile.SoundFile(path, "w", rate, waves.shape[1], subtype) as file:
             for start in range(0, len(waves), 2**20):
-                file.write(waves[start : start + 2**20] * gain)
+                file.write(waves.values[start : start + 2**20] * gain)
     except soundfile.SoundFileError as error:
         raise InputError(f"{path.name} cannot be written ({error}).") from error

@@ -44,6 +44,13 @@ def check_outputs(source: Path, targets: Mapping[str, Path | None], force: bool)
         raise InputError(f"{', '.join(first)} and {last} must be different files.")
 
 
+def check_inputs_kept(folder: Path, names: Sequence[str], inputs: Iterable[Any]) -> None:
+    """Refuse outputs that would replace an input. Inputs that are not paths are passed over."""
+    for source in (Path(item).resolve() for item in inputs if isinstance(item, str | os.PathLike)):
+        if any(source.is_relative_to((folder / name).resolve()) for name in names):
+            raise InputError(f"The results would replace the input {source}. Choose another --out.")
+
+
 def check_picture(path: Path | None) -> None:
     if path is not None and path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot takes a .png, .svg or .pdf file, not {path.name!r}.")

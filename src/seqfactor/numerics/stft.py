@@ -66,8 +66,10 @@ class Frames:
             if len(inside) < piece.shape[1]:
                 piece[:] = 0.0
             piece[:, max(-first, 0) :][:, : len(inside)] = inside.T
-            plain = windows - windows.mean(axis=2, keepdims=True) if self.centred else windows
-            yield top, np.multiply(plain, self.taper, out=tapered)[:, : stop - top]
+            np.multiply(windows, self.taper, out=tapered)
+            if self.centred:  # the plain mean would leak every tone into the lowest bins
+                tapered -= tapered.sum(axis=2, keepdims=True) * (self.taper / self.taper.sum())
+            yield top, tapered[:, : stop - top]
 
     def forward(
         self, wave: Array, start: int = 0, stop: int | None = None, dtype: Any = complex

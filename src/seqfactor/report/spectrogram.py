@@ -16,13 +16,16 @@ from seqfactor.report.result import Result
 
 
 def peak_frequencies(model: Any) -> Array:
-    """Where each spectrum peaks: the top of a parabola through the logarithms of three bins."""
+    """Where each spectrum peaks: the top of a parabola through the logarithms of three bins.
+
+    It is NaN for a peak in the lowest two, which is drift.
+    """
     spectra = model.factors_[1]
     top = spectra.argmax(axis=0)
     logs = np.log(np.pad(spectra, [(1, 1), (0, 0)], "reflect") + 1e-9)
     before, at, after = (logs[top + k, np.arange(len(top))] for k in range(3))
     shifts = 0.5 * (after - before) / (2 * at - before - after).clip(1e-9)
-    return (top + shifts) * model.labels_.index(1)[1]
+    return np.where(top > 1, top + shifts, np.nan) * model.labels_.index(1)[1]
 
 
 def _steady(model: Any) -> Array:
@@ -81,8 +84,10 @@ class SpectrogramResult(Result):
             what = f"peaks at {self._frequency(peak)}"
             if broad:
                 what = f"spreads from {quantity(low, '')} to {self._frequency(high)}"
-            elif peak < 1.5 * frequencies[1]:
+            elif np.isnan(peak):
                 what = "drifts too slowly for this window to give it a frequency"
+            elif peak < 4 * frequencies[1]:
+                what += ", as mere drift can under this window"
             first, last = (_time_text(times, place) for place in _most_of(course))
             when = f"lies mostly from {times.name} {first} to {last}"
             if steady:

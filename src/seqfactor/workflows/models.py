@@ -9,8 +9,12 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 from seqfactor.core.errors import InputError
+from seqfactor.io.audio import AUDIO
 from seqfactor.io.categorical import COUNT, read_categorical
 from seqfactor.io.reading import read
+from seqfactor.io.writing import check_outputs, write_to
+from seqfactor.workflows.separation.choice import is_separator
+from seqfactor.workflows.separation.files import apply_separator
 
 
 def _is_distribution(model: Any) -> bool:
@@ -84,7 +88,26 @@ def scoring_method(model: Any) -> Any:
     return next(getattr(model, name) for name in names if hasattr(model, name))
 
 
-def apply_file(
+def apply_model(
+    model: Any,
+    path: Path,
+    inputs: dict[str, Any],
+    out: Path | None,
+    force: bool,
+    reading: dict[str, Any],
+) -> str:
+    """Write what the model makes of a file, and say what that is."""
+    if is_separator(model):
+        return apply_separator(model, path, out, force, reading)
+    if out is not None and out.suffix.lower() in AUDIO:
+        raise InputError(f"{type(model).__name__} gives a table, not audio. Name a .csv file.")
+    check_outputs(path, {"--out": out}, force)
+    result, words = _applied(model, path, inputs, reading)
+    write_to(out, result)
+    return f"{words}: {out}"
+
+
+def _applied(
     model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any]
 ) -> tuple[Any, str]:
     """The model's result for each sample, or a tensor with its gaps filled; and words for it."""

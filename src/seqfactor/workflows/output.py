@@ -10,9 +10,15 @@ from typing import Any
 
 import pandas as pd
 
-from seqfactor.core.errors import InputError
 from seqfactor.io.models import save
-from seqfactor.io.writing import as_table, check_free, file_names, staged, write_table
+from seqfactor.io.writing import (
+    as_table,
+    check_free,
+    check_inputs_kept,
+    file_names,
+    staged,
+    write_table,
+)
 from seqfactor.report.interactions import InteractionResult
 from seqfactor.report.result import Result
 from seqfactor.report.spectrogram import SpectrogramResult
@@ -123,9 +129,4 @@ def _keep_users_files(old: Path, new: Path) -> None:
 def check_output(out: str | PathLike[str], force: bool, inputs: Iterable[Any], model: str) -> None:
     """Refuse a folder that may not be written, or whose outputs would replace an input."""
     check_free(Path(out), names := outputs(model), force)
-    for source in (Path(item).resolve() for item in inputs if isinstance(item, str | PathLike)):
-        if any(
-            source.is_relative_to((Path(out) / name).resolve())
-            for name in (*names, _PARTS, _ORDER, _SHIFTS)
-        ):
-            raise InputError(f"The results would replace the input {source}. Choose another --out.")
+    check_inputs_kept(Path(out), (*names, _PARTS, _ORDER, _SHIFTS), inputs)

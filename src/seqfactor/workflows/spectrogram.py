@@ -77,7 +77,7 @@ def _prepared(data: xr.DataArray, scale: Any) -> tuple[xr.DataArray, list[Step],
         raise InputError("Every channel is silent or constant, so there is no pattern to find.")
     steps = choose.choose_steps(labels, 0, False, None, None, scale)
     values, steps, _ = prepare(values, labels, steps, 0)
-    return labels.attach(values), steps, choose.describe_steps(steps, labels, False)
+    return data.copy(deep=False, data=values), steps, choose.describe_steps(steps, labels, False)
 
 
 def _transform(data: xr.DataArray, window: int | None, order: int | None) -> tuple[STFT, str]:

@@ -1,6 +1,6 @@
 """The short-time Fourier transform: a sequence as the spectra of its tapered windows."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from math import prod
 from typing import Annotated, Any, ClassVar
 
@@ -54,7 +54,7 @@ class STFT(TransformerMixin, SequenceModel):
         For magnitudes and powers: average the power of this many frames at a time. It shortens
         the tensor of a long recording, and every sample still counts.
     detrend : bool, default=False
-        Subtract each frame's mean, so that offsets and drift do not swamp the low frequencies.
+        Subtract each frame's mean under the taper, so that offsets do not swamp the spectra.
     edge : {"pad", "drop"}, default="pad"
         "drop" leaves out the frames that overhang an end, where the jump to zero looks like a
         click. Neither this nor ``detrend`` can be inverted.
@@ -145,7 +145,9 @@ class STFT(TransformerMixin, SequenceModel):
 
     def _labels(self, line: Timeline) -> Labels:
         """The labels of the result."""
-        kept, labels = self._kept(line.length), line.labels
+        kept, labels, known = self._kept(line.length), line.labels, self.timelines_[0].labels
+        if known.kind != "array" and len(known.shape) == len(labels.shape):
+            labels = replace(labels, names=known.names)  # a table's axes may be unnamed
         firsts = np.arange(kept.start, kept.stop, self.average)
         middles = (firsts + np.minimum(firsts + self.average, kept.stop) - 1) / 2
         times = _times(line, middles * self.step_ - self._frames.lead + self.window // 2)

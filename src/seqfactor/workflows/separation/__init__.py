@@ -1,0 +1,1 @@
+"""`seqfactor separate`: choose a separator, fit it, and write its sources."""
