@@ -58,6 +58,11 @@ class SpectrogramResult(Result):
             f"{subject} {percent(self.explained)} of the spectrogram's sum of squares.",
             *self._descriptions(),
             *fit_cautions(self),
+            *[
+                f"Each point in time averages {stft.step_ * stft.average:,} samples, so sounds that "
+                "come and go faster look steady. Analyse an excerpt to see them."
+            ]
+            * (stft.average > 4),
             f"Frequencies under {self._frequency(2 * stft.frequencies_[1])} apart blur together, "
             "and slower ones are partly lost. Nothing was tested for rhythm: frames overlap, and "
             "noise too has a highest peak.",

@@ -86,7 +86,9 @@ def time_first(data: xr.DataArray, order: Any) -> tuple[xr.DataArray, int | None
         order = None if order == "none" else int(order) if order.isdigit() else order
     axis = time_axis(labels, "auto" if order is None else order, int(np.argmax(data.shape)))
     name = data.dims[axis]
-    kind = "the longest axis" if data.shape[axis] == max(data.shape) else "a time axis"
+    kind = "the longest axis"
+    if TIME_NAME.fullmatch(str(name)) or len(data[name]) < max(data.shape):
+        kind = "a time axis"
     why = {None: "as its labels stand", "auto": f"because it is {kind}"}
     return (
         data.transpose(name, ...),
