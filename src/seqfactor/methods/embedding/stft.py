@@ -93,7 +93,7 @@ class STFT(TransformerMixin, SequenceModel):
     detrend: Flag = False
     edge: Annotated[str, one_of("pad", "drop")] = "pad"
 
-    keeps_single: ClassVar[bool] = True
+    widens: ClassVar[bool] = False
 
     def _fit(self, sequences: list[Array]) -> None:
         if self.average > 1 and self.output == "complex":
