@@ -59,8 +59,8 @@ class SpectrogramResult(Result):
             *self._descriptions(),
             *fit_cautions(self),
             *[
-                f"Each point in time averages {stft.step_ * stft.average:,} samples, so sounds that "
-                "come and go faster look steady. Analyse an excerpt to see them."
+                f"Each point in time averages {stft.step_ * stft.average:,} samples, so what "
+                "comes and goes faster looks steady. Analyse an excerpt to see it."
             ]
             * (stft.average > 4),
             f"Frequencies under {self._frequency(2 * stft.frequencies_[1])} apart blur together, "

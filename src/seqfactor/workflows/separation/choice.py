@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from seqfactor.core.catalogue import catalogue, find_estimator
 from seqfactor.core.errors import InputError, counted, listing
 from seqfactor.io.audio import is_audio
+from seqfactor.numerics.eigen import whitening
 
 _TAPS = 4
+_LEAST = 2.5e-8  # an eigenvalue's share, for two channels that have all but 1e-7 in common
 
 
 def is_separator(model: Any) -> bool:
@@ -41,20 +44,29 @@ def choose_separator(
     return model, words
 
 
+def _distinct(data: xr.DataArray) -> int:
+    """The channels that are neither silent nor copies, as in mono that was saved as stereo."""
+    some = np.nan_to_num(data.values[:: len(data) // 200_003 | 1]).astype(float)
+    if not is_audio(data) or len(some) < 10 * data.shape[1]:  # the separator will say what is amiss
+        return data.shape[1]
+    some -= some[0]
+    return whitening(np.atleast_2d(np.cov(some.T)), least=_LEAST).shape[1]
+
+
 def _usual(data: xr.DataArray, sources: int | None) -> tuple[str, str]:
-    channels = data.shape[1]
+    if not (channels := _distinct(data)):
+        raise InputError("Every channel is silent or constant, so there is nothing to separate.")
+    held = counted(channels, "channel")
+    if channels < data.shape[1]:
+        held += f" (of {data.shape[1]}; the rest are silent or copies)"
     if channels == 1:
         if sources is None:
             raise InputError(
-                "Separation compares channels, and there is only one. To split it into N spectral "
-                "components instead, give --sources N."
+                f"Separation compares channels, and there is only {held}. To split it into N "
+                "spectral components instead, give --sources N."
             )
-        return "NMFSeparator", "because there is only one channel"
+        return "NMFSeparator", f"because there is only {held}"
     if not is_audio(data):
         return "SOBI", "because the channels of a table usually mix without delays"
-    if sources in (None, channels):
-        return "ILRMA", f"because this is audio with as many sources as channels ({channels})"
-    return (
-        "FastMNMF",
-        f"because this is audio with {counted(sources, 'source')} in {channels} channels",
-    )
+    name = "ILRMA" if sources in (None, channels) else "FastMNMF"
+    return name, f"because this is audio with {counted(sources or channels, 'source')} in {held}"

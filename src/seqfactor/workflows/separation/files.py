@@ -25,6 +25,7 @@ from seqfactor.io.writing import (
     write_table,
     write_to,
 )
+from seqfactor.methods.separation.unmixing import Unmixing
 from seqfactor.workflows.choices import time_first
 from seqfactor.workflows.separation.choice import choose_separator
 
@@ -105,10 +106,11 @@ def _claim(out: Path, force: bool, inputs: Iterable[Any], *names: str) -> list[s
 
 def _sources(model: Any, data: xr.DataArray) -> xr.DataArray:
     """Samples x sources. Those of audio are as loud as in the recording, not of unit variance."""
-    if is_audio(data) and hasattr(model, "images"):
-        values = model.images(data)[:, :, np.argmax(np.ptp(data.values, axis=0) > 0)]
-    else:
+    if not is_audio(data) or not isinstance(model, Unmixing):
         values = np.asarray(model.transform(data))
+    else:
+        first = np.argmax(np.ptp(data.values, axis=0) > 0)
+        values = model.images(data)[:, :, first]
     time, names = data.dims[0], [f"source_{k + 1}" for k in range(values.shape[1])]
     coords = {time: data.get_index(time), "sources" if time == "source" else "source": names}
     return xr.DataArray(values, dims=list(coords), attrs=data.attrs).assign_coords(coords)
