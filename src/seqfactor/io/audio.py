@@ -49,6 +49,12 @@ def is_audio(data: xr.DataArray) -> bool:
     return "sample_format" in data.attrs
 
 
+def grain_of(audio: xr.DataArray) -> float:
+    """The step to which the file rounded its samples, or 0 if there is no one step."""
+    bits = re.fullmatch(r"PCM_[SU]?(\d+)", audio.attrs["sample_format"])
+    return 2.0 ** (1 - int(bits[1])) if bits else 0.0
+
+
 def safe_gain(waves: Array) -> float:
     """1, or the factor that keeps these samples from clipping."""
     peak = max(float(waves.max()), -float(waves.min()))

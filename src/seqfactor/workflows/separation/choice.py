@@ -7,7 +7,7 @@ import xarray as xr
 
 from seqfactor.core.catalogue import catalogue, find_estimator
 from seqfactor.core.errors import InputError, counted, listing
-from seqfactor.io.audio import is_audio
+from seqfactor.io.audio import grain_of, is_audio
 from seqfactor.numerics.eigen import whitening
 
 _TAPS = 4
@@ -21,7 +21,7 @@ def is_separator(model: Any) -> bool:
 def choose_separator(
     data: xr.DataArray, method: str | None, sources: int | None, dereverberate: bool
 ) -> tuple[Any, str]:
-    name, why = (method, "as asked") if method else _usual(data, sources)
+    name, why, sources = (method, "as asked", sources) if method else _usual(data, sources)
     if not is_separator(kind := find_estimator(name)):
         names = [
             entry.name for entry in catalogue() if entry.is_estimator and is_separator(entry.target)
@@ -50,10 +50,11 @@ def _distinct(data: xr.DataArray) -> int:
     if not is_audio(data) or len(some) < 10 * data.shape[1]:  # the separator will say what is amiss
         return data.shape[1]
     some -= some[0]
-    return whitening(np.atleast_2d(np.cov(some.T)), least=_LEAST).shape[1]
+    return whitening(np.atleast_2d(np.cov(some.T)), grain_of(data), _LEAST).shape[1]
 
 
-def _usual(data: xr.DataArray, sources: int | None) -> tuple[str, str]:
+def _usual(data: xr.DataArray, sources: int | None) -> tuple[str, str, int | None]:
+    """The method, the reason, and the number of sources."""
     if not (channels := _distinct(data)):
         raise InputError("Every channel is silent or constant, so there is nothing to separate.")
     held = counted(channels, "channel")
@@ -65,8 +66,9 @@ def _usual(data: xr.DataArray, sources: int | None) -> tuple[str, str]:
                 f"Separation compares channels, and there is only {held}. To split it into N "
                 "spectral components instead, give --sources N."
             )
-        return "NMFSeparator", f"because there is only {held}"
+        return "NMFSeparator", f"because there is only {held}", sources
     if not is_audio(data):
-        return "SOBI", "because the channels of a table usually mix without delays"
-    name = "ILRMA" if sources in (None, channels) else "FastMNMF"
-    return name, f"because this is audio with {counted(sources or channels, 'source')} in {held}"
+        return "SOBI", "because the channels of a table usually mix without delays", sources
+    sources = sources or channels
+    why = f"because this is audio with {counted(sources, 'source')} in {held}"
+    return "ILRMA" if sources == channels else "FastMNMF", why, sources

@@ -25,7 +25,7 @@ from seqfactor.io.writing import (
     write_table,
     write_to,
 )
-from seqfactor.methods.separation.unmixing import Unmixing
+from seqfactor.methods.separation.unmixing import Instantaneous, Unmixing
 from seqfactor.workflows.choices import time_first
 from seqfactor.workflows.separation.choice import choose_separator
 
@@ -84,8 +84,7 @@ def apply_separator(
         taken = _claim(out, force, [source, reading.get("mask")])
     else:
         check_outputs(source, {"--out": out}, force)
-    data, name = read(source, **reading), model.labels_.names[model.timelines_[0].axis]
-    sources = _sources(model, time_first(data, name if name in data.dims else "auto")[0])
+    sources = _sources(model, _suited(read(source, **reading), model))
     if out is not None and folder:
         return _write_folder(sources, source, out, taken, {})
     if out is not None and suffix in WRITTEN:
@@ -94,6 +93,19 @@ def apply_separator(
     else:
         write_to(out, sources)
     return f"{counted(sources.shape[1], 'source')}: {out}"
+
+
+def _suited(data: xr.DataArray, model: Any) -> xr.DataArray:
+    """A new recording with its samples first. Audio must be like that which the model knows."""
+    line = model.timelines_[0]
+    names = line.labels.names
+    data = time_first(data, names[line.axis] if set(names) == set(data.dims) else "auto")[0]
+    if is_audio(data) and line.unit == "time_s":
+        known = f"{counted(model.n_features_in_, 'channel')} at {1 / line.step:,.0f} Hz"
+        given = f"{counted(data.shape[1], 'channel')} at {data.attrs['sample_rate']:,} Hz"
+        if given != known:
+            raise InputError(f"The model takes {known}, and this is {given}. Separate it afresh.")
+    return data
 
 
 def _claim(out: Path, force: bool, inputs: Iterable[Any], *names: str) -> list[str]:
@@ -110,7 +122,11 @@ def _sources(model: Any, data: xr.DataArray) -> xr.DataArray:
         values = np.asarray(model.transform(data))
     else:
         first = np.argmax(np.ptp(data.values, axis=0) > 0)
-        values = model.images(data)[:, :, first]
+        if isinstance(model, Instantaneous):  # its images at every channel would be large
+            values = np.asarray(model.transform(data))
+            values *= model.patterns_[:, first]
+        else:
+            values = model.images(data)[:, :, first]
     time, names = data.dims[0], [f"source_{k + 1}" for k in range(values.shape[1])]
     coords = {time: data.get_index(time), "sources" if time == "source" else "source": names}
     return xr.DataArray(values, dims=list(coords), attrs=data.attrs).assign_coords(coords)
