@@ -235,3 +235,9 @@ def test_a_table_keeps_its_row_labels_and_has_a_picture(layout, run, monkeypatch
     mixed.iloc[100:200, ::-1].to_csv("new.csv")
     assert run("apply", "out/model.sqf", "new.csv", "--out", "again.csv")[0] == 0
     assert_allclose(pd.read_csv("again.csv", index_col=0), sources.loc[mixed.index[100:200]])
+
+
+def test_an_empty_column_is_named(run):
+    table()[0].assign(b=np.nan).to_csv("mix.csv")
+    assert "Nothing is observed in 'b'" in run("separate", "mix.csv", "--out", "out")[2]
+    assert run("separate", "mix.csv", "--out", "out", "--ignore", "b")[0] == 0

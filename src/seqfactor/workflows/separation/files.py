@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from seqfactor.core.errors import InputError, counted
+from seqfactor.core.errors import InputError, counted, listing
 from seqfactor.core.parameters import POSITIVE_INT
 from seqfactor.io.audio import AUDIO, WRITTEN, is_audio, safe_gain, write_audio
 from seqfactor.io.models import save
@@ -58,6 +58,8 @@ def separate_file(
     data, order, _ = time_first(read(source, **request.reading), request.order)
     if data.ndim > 2:
         raise InputError(f"separate takes samples x channels, and the data have {data.ndim} axes.")
+    if len(empty := data.get_index(data.dims[1])[np.isnan(data.values).all(axis=0)]):
+        raise InputError(f"Nothing is observed in {listing(empty)}. Leave it out with --ignore.")
     model, why = choose_separator(data, request.method, request.sources, request.dereverberate)
     given, inputs = request.settings(model)
     usual = {"random_state": request.seed, "order": order}
