@@ -44,7 +44,7 @@ def report(seed):
     for samples, channels, window in SIZES:
         X, counts = np.random.default_rng(seed).normal(size=(samples, channels)), samples > 2000
         for task, call, peers in calls(X, window):
-            ours, theirs = timed(call, 0.4)[0], min(timed(peer, 0.4)[0] for peer in peers)
+            ours, theirs = timed(call, 1.2)[0], min(timed(peer, 1.2)[0] for peer in peers)
             ratios += [theirs / ours] * counts
             bold = "**" * counts
             yield (

@@ -30,6 +30,7 @@ from seqfactor.workflows.choices import time_first
 from seqfactor.workflows.separation.choice import choose_separator
 
 _MODEL, _PICTURE, _TABLE = "model.sqf", "separation.png", "sources.csv"
+_PART = 2**18  # samples
 _SOURCE = re.compile(r"source_\d+\.(wav|flac)|sources\.csv")
 
 
@@ -124,9 +125,9 @@ def _sources(model: Any, data: xr.DataArray) -> xr.DataArray:
         values = np.asarray(model.transform(data))
     else:
         first = np.argmax(np.ptp(data.values, axis=0) > 0)
-        if isinstance(model, Instantaneous):  # its images at every channel would be large
-            values = np.asarray(model.transform(data))
-            values *= model.patterns_[:, first]
+        if isinstance(model, Instantaneous):  # it has no memory, so a part at a time will do
+            parts = (data[start : start + _PART] for start in range(0, len(data), _PART))
+            values = np.concatenate([model.images(part)[:, :, first].copy() for part in parts])
         else:
             values = model.images(data)[:, :, first]
     time, names = data.dims[0], [f"source_{k + 1}" for k in range(values.shape[1])]
