@@ -32,6 +32,8 @@ import outlooks
 import public
 import ranks
 import rhythms
+import rooms
+import separators
 import shifts
 import spectra
 import speed
@@ -67,8 +69,11 @@ SECTIONS |= {"recordings": convolutions.growth}
 SECTIONS |= {"affinewarp": warps.against_affinewarp, "warps": warps.growth}
 SECTIONS |= {"cpwarp": shifts.against_tensortools, "shifted": shifts.against_numpy}
 SECTIONS |= {"delays": shifts.recovery}
-SECTIONS["unmixing"] = unmixing.report
+SECTIONS |= {"unmixing": unmixing.report, "pyroomacoustics": separators.against_pyroomacoustics}
+SECTIONS |= {"ssspy": separators.against_ssspy, "notes": separators.against_sklearn}
+SECTIONS |= {"minutes": separators.ten_minutes}
 if public.FOLDER.is_dir():
+    SECTIONS["rooms"] = partial(rooms.report, public.FOLDER)
     SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)
     SECTIONS |= {"impute": public.gaps, "layers": public.layers}
     SECTIONS["outlooks"] = partial(outlooks.public, public.FOLDER)
@@ -81,6 +86,7 @@ def machine():
     packages += ("scipy", "ssalib", "changepoynt", "scikit-bio", "stumpy")
     packages += ("statsmodels", "deeptime", "pydmd", "hmmlearn", "pandas")
     packages += ("dtaidistance", "tslearn", "affinewarp", "tensortools", "torchnmf", "torch")
+    packages += ("pyroomacoustics", "ssspy", "pyriemann", "coroica")
     yield (
         f"{os.cpu_count()} {platform.machine()} cores; {blas['internal_api']} with "
         f"{blas.get('architecture')} kernels; Python {platform.python_version()}; "

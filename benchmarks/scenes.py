@@ -37,14 +37,18 @@ def room(folder, speakers, reverberation, rng, seconds=6, microphones=None):
     centre = np.r_[size[:2] / 2 + rng.uniform(-0.3, 0.3, 2), 1.4]
 
     def at(angles, radii):
-        return centre + np.column_stack([radii * np.cos(angles), radii * np.sin(angles), 0 * angles])
+        return centre + np.column_stack(
+            [radii * np.cos(angles), radii * np.sin(angles), 0 * angles]
+        )
 
     turn, spacing = rng.uniform(0, 2 * np.pi), rng.uniform(0.03, 0.08)
-    space.add_microphone_array(at(turn + np.arange(microphones) * 2 * np.pi / microphones, spacing).T)
+    space.add_microphone_array(
+        at(turn + np.arange(microphones) * 2 * np.pi / microphones, spacing).T
+    )
     angles = turn + np.radians(np.cumsum(rng.uniform(40, 60, speakers)) - 20)
     dry = [voice(folder, name, samples, rng) for name in rng.permutation(SPEAKERS)[:speakers]]
     for place, wave in zip(at(angles, rng.uniform(1, 1.8, speakers)), dry):
-        space.add_source(place + [0, 0, rng.uniform(0.05, 0.3)], signal=wave)
+        space.add_source(place + np.array([0, 0, rng.uniform(0.05, 0.3)]), signal=wave)
     images = space.simulate(return_premix=True)[:, :, :samples]
     mixture = images.sum(axis=0).T
     mixture += 10 ** (-50 / 20) * mixture.std() * rng.normal(size=mixture.shape)

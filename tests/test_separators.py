@@ -232,6 +232,14 @@ def test_labels_give_the_rate_and_come_back(voices):
     assert_allclose(found.sum("source"), spectra[..., 0], atol=1e-8)
 
 
+@each([sf.ILRMA(), sf.FastMNMF(ma_taps=1), sf.MNMF(max_iter=5, tol=0)])
+def test_the_picture_shows_each_sources_level(model, voices):
+    mixture = voices[1] @ [[1, 2], [1, 0.5]]
+    levels = sf.plot(sized(model).fit(mixture)).axes[1].lines
+    assert_allclose(sorted(np.median(line.get_ydata()) for line in levels), [-6, 6], atol=1)
+    assert len(sf.plot(sized(SINGLE).fit(mixture)).axes[1].lines) == 2
+
+
 def test_true_dictionaries_come_near_the_wiener_filter(rng):
     bases, _, variances = low_rank(rng)
     truth = (np.sqrt(variances) * normal(rng, *variances.shape)).T

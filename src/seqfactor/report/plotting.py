@@ -13,6 +13,7 @@ from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.alignment.convolutive.model import ConvolutiveNMF
 from seqfactor.methods.alignment.shifted.base import ShiftedModel
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.methods.separation.base import Separator
 from seqfactor.methods.separation.unmixing import Unmixing
 from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
 from seqfactor.report.dynamics import plot_dynamics
@@ -21,6 +22,7 @@ from seqfactor.report.motifs import plot_motifs
 from seqfactor.report.outlook import Forecast
 from seqfactor.report.panels import NotebookFigure, Scene, count_panels, draw_component, style
 from seqfactor.report.result import Order, Result
+from seqfactor.report.separators import plot_separator
 from seqfactor.report.series import plot_centres, plot_parts
 from seqfactor.report.shifted import plot_shifted
 from seqfactor.report.unmixing import plot_unmixing
@@ -59,7 +61,7 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     A dynamic model shows its patterns, modes or matrices, and a `forecast` its intervals.
     `KShape` shows its clusters, a clustering of views their consensus and weights, and
     `CCAAlignment` its batches before and after.
-    `ConvolutiveNMF` shows each motif beside its activation.
+    `ConvolutiveNMF` shows each motif beside its activation, and a separator where each source is.
 
     Parameters
     ----------
@@ -84,6 +86,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_parts(fitted, n_components)
     if isinstance(model, ConvolutiveNMF):
         return plot_motifs(model, n_components)
+    if isinstance(model, Separator):
+        return plot_separator(model, n_components)
     if isinstance(model, Unmixing):
         return plot_unmixing(model, n_components, X)
     if isinstance(model, ShiftedModel):

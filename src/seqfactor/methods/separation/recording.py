@@ -1,13 +1,12 @@
 """A recording as frames of spectra, and the excerpt that a model is fitted to."""
 
-import re
 from dataclasses import dataclass
 from math import log2
 
 import numpy as np
 
 from seqfactor.core.errors import InputError, require_memory
-from seqfactor.core.ordering import quantity
+from seqfactor.core.ordering import sampling_rate
 from seqfactor.core.sequences import Timeline
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.stft import Frames
@@ -16,14 +15,15 @@ from seqfactor.numerics.strips import aligned_zeros, padded
 USUAL_RATE = 16_000
 _SHORTEST = 16  # samples in a window
 _CELLS = 2**25  # in an excerpt, unless the user says otherwise
-_SECONDS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "days": 86_400}
 
 
 def rate_of(line: Timeline) -> float | None:
     """Samples per second, if the labels tell."""
-    unit = re.sub(r"^1 ", "", quantity(1, line.unit))
-    seconds = _SECONDS.get(unit, 1 if unit == "time units" and line.step < 1e-3 else 0)
-    return 1 / (seconds * line.step) if seconds else None
+    # An axis called only time, with so fine a step, can only be in seconds.
+    rate, unit = sampling_rate(
+        line.step, "s" if line.unit == "time" and line.step < 1e-3 else line.unit
+    )
+    return rate if unit == "Hz" else None
 
 
 def window_for(rate: float | None, samples: int, channels: int = 2, taps: int = 0) -> int:
