@@ -102,7 +102,7 @@ def test_filters_reproduce_the_sources_which_add_up_to_the_channel(model):
 def test_a_model_of_a_waveform_separates_a_new_one(model):
     mixture, truth = sf.datasets.mixed_voices(2, 12_000, echo=2, random_state=1)
     model = sized(model).fit(mixture[:8000])
-    found = model.transform(100 * mixture[8000:]) / 100
+    found = model.transform(1e-5 * mixture[8000:]) * 1e5
     assert sdr(truth[8000:], found) > 15
     assert_allclose(found.sum(axis=1), mixture[8000:, 0], atol=1e-8)
     assert model.transform(mixture[:1]).shape == (1, 2)
@@ -189,12 +189,52 @@ def test_degenerate_signals_give_finite_sources(model, kind, rng):
     assert len(model._lags) > 1 or np.abs(found.sum(axis=1) - X[:, 0]).max() < 1e-8
 
 
+@each([sf.FDICA(), sf.AuxIVA(), sf.ILRMA(), sf.FastMNMF()])
+@pytest.mark.parametrize(("hiss", "offset"), [(1e-4, 0), (0.02, 0), (0, 128)])
+def test_long_pauses_do_not_mislead(model, hiss, offset, voices, rng):
+    mixture, talk = np.pad(voices[0], [(9600, 9600), (0, 0)]) + offset, slice(9600, -9600)
+    mixture += hiss * rng.normal(size=mixture.shape)
+    found, trimmed = (sized(model).fit_transform(x) for x in (mixture, mixture[talk]))
+    assert sdr(trimmed, found[talk]) > 25
+
+
+def test_hiss_dropouts_and_hum_are_named(voices, rng):
+    (mixture, truth), model = voices, sf.ILRMA(window=64)
+    with pytest.warns(sf.SeqfactorWarning, match="Channel '0' is silent.*'1' as the reference"):
+        assert sdr(truth, model.fit_transform(np.c_[1e-4 * rng.normal(size=6000), mixture])) > 15
+    lapsing = mixture * (np.arange(6000)[:, None] < [6000, 4500])
+    with pytest.warns(sf.SeqfactorWarning, match="stretches of zeros in '1'"):
+        assert sdr(truth[:4400], model.fit_transform(lapsing)[:4400]) > 15
+    with pytest.warns(sf.SeqfactorWarning, match="steady tone at bin 5"):
+        model.fit(mixture + np.sin(np.arange(6000) * 0.5)[:, None] * [2, 3])
+
+
+def test_each_recording_loses_its_own_offset(voices):
+    model = sf.ILRMA(window=64).fit(voices[0] + [5, -5])
+    assert_allclose(model.transform(voices[0]), model.transform(voices[0] + [9, 2]), atol=1e-9)
+
+
+def test_a_model_of_a_labelled_waveform_takes_its_spectra(voices):
+    table = pd.DataFrame(voices[0], pd.Index(np.arange(6000) / 800, name="time_s"), ["L", "R"])
+    model, stft = sf.ILRMA(window=64, ar_taps=1).fit(table), sf.STFT(64)
+    found = model.transform(stft.fit_transform(table[["R", "L"]]))
+    assert_allclose(found, model.transform(stft.fit_transform(voices[0])), atol=1e-9)
+    with pytest.raises(sf.InputError, match="model's step"):
+        model.transform(sf.STFT(64, step=32).fit_transform(table))
+    spectral = sf.ILRMA(window=64).fit(stft.fit_transform(table))
+    assert sdr(voices[1], spectral.transform(table[["R", "L"]])) > 15
+
+
 def test_unusable_input_is_explained(voices):
     mixture = voices[0]
     for model, X, message in [
-        (sf.ILRMA(), mixture[:20], "too short: it has 20 samples"),
+        (sf.ILRMA(), mixture[:20], "too short.*in its 20 samples"),
         (sf.ILRMA(), mixture[:300].T, "Time is the first axis"),
         (sf.ILRMA(window=4096), mixture, "too short.*shorter window"),
+        (sf.FastMNMF(window=256, ma_taps=70), mixture, "70 taps.*fewer taps"),
+        (sf.ILRMA(ar_taps=4, max_frames=50), mixture, "max_frames leaves"),
+        (sf.ILRMA(), [mixture, scene(0)[0]], "all as STFTs"),
+        (sf.NMFSeparator(3, groups=[[0, [1]], [2]]), mixture, "each of the 3 components"),
         (sf.ILRMA(window=64, step=64), mixture, "more than half"),
         (sf.ILRMA(reference_channel=2), mixture, "reference_channel=2"),
         (sf.ILRMA(), np.abs(scene(0)[0]), "complex STFT"),

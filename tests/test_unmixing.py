@@ -152,7 +152,7 @@ def test_sobi_parts_the_heartbeats_of_mother_and_fetus(public_data):
 def test_sobi_names_sources_of_one_spectrum(twins, memory, rng):
     sources = coloured(rng.laplace(size=(8000, twins + 1)), [-0.7] + [memory] * twins)
     X = sources @ rng.normal(size=(twins + 1,) * 2)
-    with pytest.warns(sf.SeqfactorWarning, match="cannot tell 'component"):
+    with pytest.warns(sf.SeqfactorWarning, match="cannot tell sources [12], "):
         model = sf.SOBI().fit(X)
     assert peak_correlation(model.transform(X)[:, model.resolved_], sources[:, :1]) > 0.98
     assert model.resolved_.sum() == 1
@@ -220,7 +220,7 @@ def test_coroica_takes_groups_by_row_label_or_sequence(rng):
 @pytest.mark.parametrize("in_step", [False, True])
 def test_coroica_names_sources_without_changes_of_their_own(in_step, window, rng):
     sources = rng.normal(size=(9000, 3)) * (rng.uniform(0.3, 2, (9, 1)) ** in_step).repeat(1000, 0)
-    with pytest.warns(sf.SeqfactorWarning, match="cannot pin down 'component"):
+    with pytest.warns(sf.SeqfactorWarning, match="cannot pin down sources 1, 2, 3"):
         model = sf.CoroICA(window=window).fit(sources @ rng.normal(size=(3, 3)))
     assert not model.resolved_.any()
 
@@ -401,3 +401,11 @@ def test_too_little_is_refused_or_reported(model, images):
             clone(model).fit(data)
     with pytest.warns(sf.SeqfactorWarning, match="more samples"):
         assert not clone(model).fit(X[:60]).resolved_.all()
+
+
+@pytest.mark.parametrize("model", [sf.ConvolutiveICA(n_lags=8), sf.CICAAR(n_lags=2)], ids=repr)
+def test_leading_silence_does_not_spoil_the_start(model, rng):
+    sources = np.pad(rng.laplace(size=(6000, 2)) * [2, 1], [(8000, 0), (0, 0)])
+    X = sources + 0.4 * np.roll(sources[:, ::-1], 2, axis=0)
+    images = model.fit(X).images(X)
+    assert np.abs(np.corrcoef(images[:, :, 0].T, sources[:, 0])[2, :2]).max() > 0.97

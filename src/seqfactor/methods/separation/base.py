@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 
 from seqfactor.core.driver import Driver, Iteration, record
-from seqfactor.core.errors import InputError, counted, require_memory, warn
+from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     POSITIVE_INT,
@@ -87,39 +87,55 @@ class Separator(TransformerMixin, WaveformModel):
     def _lags(self) -> Array:
         return np.zeros(1, int)
 
-    @property
-    def _echoes(self) -> int:
-        """The frames for which a source's variance lingers."""
-        return 0
-
     def _fit(self, sequences: list[Array]) -> None:
         sequences = [x[:, None] if x.ndim == 1 else x for x in sequences]
         self.lags_, self.n_channels_ = self._lags, sequences[0].shape[-1]
         self._choose_frames(sequences)
         recordings = list(map(self._recording, sequences))
         planes, mask = excerpt_of(recordings, self.max_frames, self.lags_[-1] + self._echoes)
-        self._require_frames(int(mask.sum()), sequences)
+        self._require_frames(
+            int(mask.sum()), sequences, sum(map(len, recordings)) > int(mask.sum())
+        )
         names = self._channel_names()
-        survey = Survey(planes, mask, asked := self._reference(names))
+        survey = Survey(planes, mask, self._reference(names), self._is_spatial)
         del planes
+        self._require_frames(int(mask.sum()), sequences, False)
+        self._warn_of_short()
+        size = self._choose_channels(survey, names)
+        thin = self._is_spatial and survey.is_thinner_than(self.n_sources_)
+        channels = survey.working(size, self._is_spatial and self.n_sources_ < len(survey.kept))
+        del survey
+        powers = self._separate(channels)
+        self.shares_ = powers / powers.sum()
+        if thin and self.shares_[-1] < 0.02:
+            warn(
+                "The channels are so alike that they seem to hold fewer sources than "
+                f"{self.n_sources_}. Lower n_sources."
+            )
+
+    def _choose_channels(self, survey: Survey, names: pd.Index) -> int:
+        """Say what is amiss with them, and return the number of outputs."""
         faults, self.reference_ = survey.faults(names), survey.reference
         try:
             self.n_sources_, size = self._sizes(len(survey.kept))
         except InputError as error:
             raise InputError(f"{faults} {error}".strip()) from None
         if faults:
-            other = str(names[self.reference_])
-            moved = f", with {other!r} as the reference" if asked != self.reference_ else ""
-            warn(f"{faults} The fit uses the other {counted(len(survey.kept), 'channel')}{moved}.")
-        if self._is_spatial and survey.is_thinner_than(self.n_sources_):
+            moved = self._reference(names) != self.reference_
+            other = f", with {str(names[self.reference_])!r} as the reference" * moved
+            warn(f"{faults} The fit uses the other {counted(len(survey.kept), 'channel')}{other}.")
+        if survey.lapsing.any():
             warn(
-                f"The channels are so alike that they seem to hold fewer sources than "
-                f"{self.n_sources_}. Lower n_sources."
+                f"There are stretches of zeros in {listing(names[survey.lapsing])} while other "
+                "channels sound. The fit leaves them out, and the sources stay mixed there."
             )
-        channels = survey.working(size, self._is_spatial and self.n_sources_ < len(survey.kept))
-        del survey
-        powers = self._separate(channels)
-        self.shares_ = powers / powers.sum()
+        if self._is_spatial and (tone := survey.steady_tone()) is not None:
+            place = f"{tone * self.rate_ / self.window_:,.0f} Hz" if self.rate_ else f"bin {tone}"
+            warn(
+                f"There is a loud, steady tone at {place}, such as mains hum, which may be split "
+                "among the sources. Filter it out first, or try SOBI."
+            )
+        return size
 
     def _refuse_mono(self, channels: int, sources: int | None) -> None:
         if channels == 1 and sources != 1:

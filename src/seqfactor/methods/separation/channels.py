@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import binary_opening
 
-from seqfactor.core.errors import listing
+from seqfactor.core.errors import InputError, listing
 from seqfactor.methods.separation.solver import Excerpt
 from seqfactor.numerics.demixing import covariances
 from seqfactor.numerics.products import Array
 
 _OWN = 1e-7  # the least share of its power that a channel must not have in common with others
 _THIN = 1e-5
+_PAUSE = 8  # frames
 _NOISE = 1e-13  # of a bin's power
 
 
@@ -29,31 +31,82 @@ class Channels:
     expansion: Array
 
 
-class Survey:
-    """Which channels are silent, which repeat others, and which are ``kept``."""
+def _pauses(levels: Array, mask: Array) -> Array:
+    """Which frames lie in long stretches of nothing but a faint background.
 
-    def __init__(self, planes: Array, mask: Array, reference: int) -> None:
+    The models ignore a frame's loudness, so these would count as much as speech, and mislead them.
+    """
+    ranked = np.sort(levels[levels > 0])
+    loud, floor = ranked[-min(max(12, len(ranked) // 50), len(ranked))], ranked[len(ranked) // 20]
+    faint = levels < max(1e-4 * loud, min(3 * floor, 0.03 * loud))
+    faint[mask > 0] = binary_opening(faint[mask > 0], np.ones(_PAUSE))
+    return np.asarray(faint & (mask > 0))
+
+
+class Survey:
+    """Which frames count, and which channels are ``kept``. It scales the planes to peaks of 1."""
+
+    def __init__(self, planes: Array, mask: Array, reference: int, spatial: bool) -> None:
         peaks = np.maximum(planes.max(axis=(0, 2)), -planes.min(axis=(0, 2)))
         peaks = peaks.reshape(-1, 2).max(axis=1)
+        if not peaks.any():
+            raise InputError(
+                "Every channel is silent or constant, so there is nothing to separate."
+            )
         self.silent, self.peaks = peaks == 0, np.where(peaks > 0, peaks, peaks.max())
         planes *= (1 / self.peaks).repeat(2)[:, None]
         self.planes, self.mask = planes, mask
+        self._choose_frames(spatial)
         self.moments = covariances(planes, mask) / mask.sum()
-        self.gram = self.moments.mean(axis=0)
+        self.gram, self.powers = self.moments.mean(axis=0), np.einsum("fmm->fm", self.moments).real
+        self.silent |= self._only_hiss()
         self.kept: list[int] = []
         rest = self.gram.copy()
-        for k in sorted(range(len(peaks)), key=lambda k: k != reference):
+        for k in sorted(np.flatnonzero(~self.silent).tolist(), key=lambda k: k != reference):
             if rest[k, k].real > _OWN * self.gram[k, k].real:
                 rest -= np.outer(rest[:, k], rest[k]) / rest[k, k]
                 self.kept.append(k)
         self.reference = self.kept[0]
         self.kept.sort()
 
+    def _choose_frames(self, spatial: bool) -> None:
+        """Leave out digital silence, pauses, and the frames in which a channel drops out."""
+        rows = np.einsum("frt,frt->rt", self.planes, self.planes) * self.mask
+        levels = rows[::2] + rows[1::2]
+        self.mask *= levels.any(axis=0)
+        self.lapsing = np.zeros(len(levels), bool)
+        if spatial:
+            pauses = [_pauses(row, self.mask) for row in levels if row.any()]
+            if pauses := [row for row in pauses if row.any()]:  # a channel of hiss has none
+                self.mask *= ~np.all(pauses, axis=0)
+            lapses = (levels == 0) & (self.mask > 0) & ~self.silent[:, None]
+            if 2 * lapses.any(axis=0).sum() < self.mask.sum():
+                self.lapsing = lapses.any(axis=1)
+                self.mask *= ~lapses.any(axis=0)
+
+    def _only_hiss(self) -> Array:
+        """Channels 40 dB under the loudest that follow no other, so are not just in other units."""
+        sizes = np.sqrt(self.gram.diagonal().real) * self.peaks
+        faint = sizes < 0.01 * sizes.max()
+        if faint.any():
+            own, others = self.powers[:, faint, None], self.powers[:, ~faint].sum(axis=0)
+            shared = np.square(np.abs(self.moments[:, faint][:, :, ~faint])) / (own + 1e-300)
+            faint[faint] = (shared.sum(axis=0) / others).max(axis=1) < 0.02 + 8 / self.mask.sum()
+        return faint
+
     def is_thinner_than(self, sources: int) -> bool:
-        """Whether the loudest bins plainly hold fewer sources than this, though they have room."""
-        loudest = np.argsort(np.einsum("fmm->f", self.moments).real)[-64:]
+        """Whether the loudest bins each hold fewer sources than this, though they have room."""
+        loudest = np.argsort(self.powers.sum(axis=1))[-64:]
         values = np.linalg.eigvalsh(self.moments[loudest]).sum(axis=0)
         return sources <= len(self.kept) and bool(values[-sources] < _THIN * values[-1])
+
+    def steady_tone(self) -> int | None:
+        """The loudest bin, if it holds a good share of the power at an unchanging level."""
+        powers = self.powers[:, self.reference]
+        f = int(powers.argmax())
+        rows = self.planes[f, 2 * self.reference :][:2, self.mask > 0]
+        low, high = np.quantile(np.square(rows).sum(axis=0), [0.15, 0.85])
+        return f if powers[f] > 0.05 * powers.sum() and high < 2 * low else None
 
     def faults(self, names: pd.Index) -> str:
         """The channels that were left out, and why; or nothing."""
@@ -85,7 +138,7 @@ class Survey:
             real = np.kron(turn.real, np.eye(2)) + np.kron(turn.imag, [[0, -1], [1, 0]])
             planes, forth, powers = real @ planes, turn @ forth, values.mean(axis=1)
         else:
-            powers = np.einsum("fmm->f", moments).real / len(kept)
+            powers = self.powers[:, kept].mean(axis=1)
         reduction, expansion = forth / self.peaks, back * self.peaks[:, None]
         return Channels(
             Excerpt(planes, self.mask, noise_for(powers)),

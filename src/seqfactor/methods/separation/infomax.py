@@ -17,7 +17,7 @@ from seqfactor.methods.separation.unmixing import Unmixing, sources_named
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.eigen import solve_gram
 from seqfactor.numerics.filters import end_to_end
-from seqfactor.numerics.moments import Moments, complete_rows, flat, pieces_of, stacked
+from seqfactor.numerics.moments import Moments, blocks_of, complete_rows, flat, pieces_of, stacked
 from seqfactor.numerics.products import Array, row_squares
 
 Loss = Callable[[State], tuple[float, State]]
@@ -73,9 +73,13 @@ def innovations(moments: Moments, pieces: list[Array]) -> tuple[Array, Array]:
     past = solve_gram(gram[size:, size:], gram[size:, :size]) if n_lags else gram[:0]
     taps = np.hstack([np.eye(size), -past.T])
     taps = np.linalg.solve(np.linalg.cholesky(taps @ gram @ taps.T), taps)
-    share = min(1, max(_ENOUGH // 4, 300 * size) / moments.count)
-    heads = (x[: n_lags + int(np.ceil(share * max(len(x) - n_lags, 0)))] for x in pieces)
-    return taps, np.vstack([stacked(x, n_lags) @ taps.T for x in heads])
+    blocks = blocks_of(pieces, n_lags, 128)
+    if len(blocks) > (count := max(_ENOUGH // 4, 300 * size) // 128):
+        # Spread by loudness, since a recording may begin with silence, or be mostly that.
+        ladder = np.cumsum([np.ptp(block[:, 0]) + 1e-12 for block in blocks])
+        chosen = np.searchsorted(ladder, (np.arange(count) + 0.5) * ladder[-1] / count)
+        blocks = [blocks[k] for k in np.unique(chosen)]
+    return taps, np.vstack([stacked(x, n_lags) @ taps.T for x in blocks])
 
 
 def instantaneous(rows: Array) -> Array:
@@ -156,9 +160,17 @@ class Deconvolution(Scores, Unmixing):
                 f"be mixtures, as theirs are not clearly so in {count:,} samples. Give more "
                 "samples or fewer lags; SOBI takes Gaussian sources and tones."
             )
-        elif (tied := _are_tied(rows[:, :_ENOUGH], 2 * reach + 24)).any():
+        elif (tied := _are_tied(_liveliest(rows), 2 * reach + 24)).any():
             self.resolved_ &= ~tied
             warn(f"{name} left {sources_named(tied)} dependent on each other. {remedy}")
+
+
+def _liveliest(rows: Array) -> Array:
+    """The stretch of them that varies most."""
+    starts = np.linspace(
+        0, max(rows.shape[1] - _ENOUGH, 0), 1 + rows.shape[1] // _ENOUGH, dtype=int
+    )
+    return max((rows[:, k : k + _ENOUGH] for k in starts), key=lambda part: part[0].std())
 
 
 def _are_tied(rows: Array, reach: int) -> Array:

@@ -179,15 +179,17 @@ class MNMF(WienerSeparator):
         return FullRank(Excerpt(planes, mask, self.noise_), self.bases_, activations, self.spatial_)
 
     def _activate(self, outputs: Array, activations: Array, mask: Array) -> None:
-        model = self._model(outputs, activations, mask)
+        # Each frame is brought to the level of the fit, to which the trace of noise belongs.
+        levels = np.square(np.abs(outputs)).sum(axis=(0, 1)) / self.levels_.sum() + 1e-100
+        model = self._model(outputs / np.sqrt(levels), activations, mask)
         for _ in range(STEPS):
             model.step_factors(bases=False)
+        activations[..., : len(levels)] *= levels
 
     def _filter(self, activations: Array, outputs: Array, mixing: Array) -> Array:
-        model, length = (
-            self._model(outputs, activations, np.ones(activations.shape[2])),
-            outputs.shape[2],
-        )
+        activations = activations * (self.levels_.sum() / activations.sum(axis=(0, 1)))
+        model = self._model(outputs, activations, np.ones(activations.shape[2]))
+        length = outputs.shape[2]
         model.cost(planes := np.empty_like(model.data.planes))
         solved = as_complex(planes[..., :length])[:, None]
         found = mixing[:, None] @ self.spatial_ @ solved

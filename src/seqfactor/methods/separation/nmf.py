@@ -21,6 +21,13 @@ _LIST = Rule(
 )
 
 
+def _array(given: Any) -> Array:
+    try:
+        return np.asarray(given)
+    except ValueError:  # ragged lists, which the caller refuses in its own words
+        return np.empty(0)
+
+
 def _drawn(powers: Array, mask: Array, count: int, rng: np.random.Generator) -> Array:
     """Bases between the mean spectrum and those of random frames."""
     mean = powers @ mask[:, None] / mask.sum()
@@ -97,7 +104,7 @@ class NMFSeparator(WienerSeparator):
                 given._check_fitted()
                 self._check_rate(given.rate_, "A dictionary was learnt")
                 given = given.components_.T
-            spectra = np.asarray(given)
+            spectra = _array(given)
             usable = spectra.ndim == 2 and spectra.size and spectra.dtype.kind in "iuf"
             if not (
                 usable and np.isfinite(spectra).all() and spectra.min() >= 0 < spectra.sum(0).min()
@@ -122,7 +129,8 @@ class NMFSeparator(WienerSeparator):
             return np.arange(len(counts)).repeat(counts)
         every = list(range(self.n_components))
         groups = [
-            np.ravel(group).tolist() for group in (every if self.groups is None else self.groups)
+            _array(group).ravel().tolist()
+            for group in (every if self.groups is None else self.groups)
         ]
         members = [member for group in groups for member in group]
         if not all(groups) or len(members) != len(every) or set(members) != set(every):

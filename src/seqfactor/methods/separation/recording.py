@@ -5,7 +5,7 @@ from math import log2
 
 import numpy as np
 
-from seqfactor.core.errors import InputError, require_memory
+from seqfactor.core.errors import require_memory
 from seqfactor.core.ordering import sampling_rate
 from seqfactor.core.sequences import Timeline
 from seqfactor.numerics.products import Array
@@ -34,16 +34,17 @@ def window_for(rate: float | None, samples: int, channels: int = 2, taps: int = 
     return power * 3 // 2 if 1.5 * power <= longest else power
 
 
+def means_of(waves: list[Array]) -> Array:
+    first = waves[0][0].astype(float)  # so that a constant channel comes out as exact zeros
+    return first + sum((wave - first).sum(axis=0) for wave in waves) / sum(map(len, waves))
+
+
 def offsets_of(waves: list[Array]) -> Array:
     """Each channel's mean, where that is large enough to be an offset, and else 0."""
     some = np.concatenate([wave[:: len(wave) // 30_011 | 1] for wave in waves], dtype=float)
     some /= np.abs(some).max(axis=0).clip(1e-300)
     large = np.abs(some.mean(axis=0)) > 0.25 * some.std(axis=0)
-    if not large.any():
-        return np.zeros(len(large))
-    first = waves[0][0].astype(float)  # so that a constant channel comes out as exact zeros
-    sums = sum((wave - first).sum(axis=0) for wave in waves)
-    return np.where(large, first + sums / sum(map(len, waves)), 0.0)
+    return np.where(large, means_of(waves), 0.0) if large.any() else np.zeros(len(large))
 
 
 @dataclass
@@ -109,7 +110,4 @@ def excerpt_of(recordings: list[Recording], most: int | str, reach: int) -> tupl
     for k, start, stop, place, before in placed:
         write_planes(recordings[k].spectra(start - before, stop), planes[:, :, place - before :])
         mask[place : place + stop - start] = 1.0
-    if not (sounding := planes.any(axis=(0, 1))).any():
-        raise InputError("Every channel is silent or constant, so there is nothing to separate.")
-    mask *= sounding  # digital silence says nothing of the sources
     return planes, mask

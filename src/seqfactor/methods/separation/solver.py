@@ -139,7 +139,8 @@ class Variances:
         self._visit_all(powers, variances.GAINS, sums=sums)
         if len(self.gains) == 1:
             sums = sums.sum(axis=0, keepdims=True)
-        moved = self.gains * np.sqrt(sums[:, ::2] / sums[:, 1::2])
+        rises, falls = sums[:, ::2], sums[:, 1::2]
+        moved = self.gains * np.sqrt(np.divide(rises, falls, np.ones_like(rises), where=falls > 0))
         self.gains = np.where(self.gains > 0, np.maximum(moved, variances.LEAST), 0.0)
 
     def cost(self, powers: Array) -> float:

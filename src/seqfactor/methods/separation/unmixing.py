@@ -8,7 +8,6 @@ import numpy as np
 
 from seqfactor.core.dynamic import Dynamic, Projection, as_tables
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
-from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import OptionalPositiveInt
 from seqfactor.core.sequences import are_several, one_or_all
 from seqfactor.numerics.eigen import spreads_of, whitening
@@ -16,7 +15,8 @@ from seqfactor.numerics.products import Array
 
 
 def sources_named(flags: Array) -> str:
-    return listing(component_names(len(flags))[flags], 8)
+    numbers = listing(np.flatnonzero(flags) + 1, 8).replace("'", "")
+    return f"source{'s' * bool(flags.sum() > 1)} {numbers}"
 
 
 @dataclass(eq=False, repr=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, warn
-from seqfactor.core.labels import Labels
+from seqfactor.core.labels import Labels, positions_of
 from seqfactor.core.parameters import (
     POSITIVE_INT,
     Axis,
@@ -17,6 +17,7 @@ from seqfactor.core.parameters import (
 from seqfactor.core.sequences import SequenceModel, Timeline
 from seqfactor.methods.separation.recording import (
     Recording,
+    means_of,
     offsets_of,
     rate_of,
     window_for,
@@ -42,6 +43,11 @@ class WaveformModel(_Framed):
     takes_gaps: ClassVar[bool] = False
     takes_complex: ClassVar[bool] = True
     widens: ClassVar[bool] = False
+
+    @property
+    def _echoes(self) -> int:
+        """The frames for which a source's variance lingers."""
+        return 0
 
     def _fit_converted(self, X: Any, **extras: Any) -> list[Array]:
         sequences = super()._fit_converted(X)
@@ -86,22 +92,30 @@ class WaveformModel(_Framed):
             return Recording(values, None)
         if not self.window_ or not self.step_:
             raise InputError("The model was fitted to an STFT. Give it one, or fit with window=.")
-        values = values - self.offset_ if self.offset_.any() else values
+        if self.offset_.any():  # each recording loses its own mean
+            values = values - np.where(self.offset_, means_of([values]), 0.0)
         return Recording(values, Frames(hann(self.window_), self.step_))
 
-    def _require_frames(self, frames: int, sequences: list[Array]) -> None:
-        needed, waves = 4 * self.n_channels_ * len(self.lags_), sequences[0].ndim == 2
+    def _require_frames(self, frames: int, sequences: list[Array], excerpt: bool) -> None:
+        taps, waves = len(self.lags_) - 1 + self._echoes, sequences[0].ndim == 2
+        needed = 4 * self.n_channels_ * (1 + taps)
         if waves and self.window_ and self.step_:
             frames -= self.window_ // self.step_ - 1  # those that hang over the ends
         if frames < needed:
-            held = f"{counted(sum(map(len, sequences)), 'sample')}, or " * waves
+            needs = (
+                f"{type(self).__name__} needs {needed:,} frames with sound for "
+                f"{counted(self.n_channels_, 'channel')}{f' and {taps} taps' * bool(taps)}"
+            )
+            if excerpt:
+                raise InputError(f"{needs}, and max_frames leaves {max(frames, 0)}. Raise it.")
+            held = f" in its {counted(sum(map(len, sequences)), 'sample')}" * waves
             shorter = ", or a shorter window" * (self.window != "auto" or not waves)
             raise InputError(
-                f"The recording is too short: it has {held}{counted(max(frames, 0), 'frame')} with "
-                f"sound, and {type(self).__name__} needs {needed} frames for "
-                f"{counted(self.n_channels_, 'channel')}. Time is the first axis. Give more "
-                f"of it{shorter}."
+                f"The recording is too short: {needs}, and it has {max(frames, 0):,}{held}. Time "
+                f"is the first axis. Give more of it{shorter}{', or fewer taps' * bool(taps)}."
             )
+
+    def _warn_of_short(self) -> None:
         span = self.window_ / self.rate_ if self.rate_ and self.window_ else 1.0
         if self.window == "auto" and span < 0.03:
             warn(
@@ -116,7 +130,7 @@ class WaveformModel(_Framed):
 
     def _reference(self, names: pd.Index) -> int:
         asked = self.reference_channel
-        if isinstance(asked, str) and asked in names:
+        if (isinstance(asked, str) or names.dtype.kind in "iu") and asked in names:
             return int(np.argmax(names == asked))
         if isinstance(asked, str) or not -len(names) <= asked < len(names):
             raise InputError(
@@ -128,9 +142,17 @@ class WaveformModel(_Framed):
     def _like(self, values: Array, labels: Labels, known: Timeline) -> tuple[Array, Labels]:
         if (values.ndim == 3) == (len(known.labels.shape) == 3):
             return super()._like(values, labels, known)
+        if not hasattr(self, "labels_"):
+            raise InputError("Give all recordings as waveforms, or all as STFTs.")
+        # Spectra for a model of a waveform, or the reverse: only the channels can be matched.
         if (channels := values.shape[-1] if values.ndim > 1 else 1) != self.n_channels_:
             raise InputError(f"X has {channels} channels, and the model has {self.n_channels_}.")
-        return values, labels  # spectra for a model of a waveform, or the reverse
+        given, wanted = labels.indexes[-1], known.labels.indexes[-1]
+        if channels > 1 and given is not None and wanted is not None:
+            if ((places := positions_of(wanted, given, labels.names[-1])) < 0).any():
+                raise InputError(f"X has the channels {listing(given)}; give {listing(wanted)}.")
+            values = values.take(places, axis=-1)
+        return values, labels
 
     def _check_rate(self, rate: float | None, what: str) -> None:
         if rate and self.rate_ and abs(rate / self.rate_ - 1) > 1e-3:
@@ -140,7 +162,16 @@ class WaveformModel(_Framed):
             )
 
     def _new_recordings(self, X: Any) -> tuple[list[Array], list[Timeline], str]:
-        sequences, lines, dtype = self._new_sequences(X)
+        self._check_fitted()
+        known = self.timelines_[0]
+        sequences, lines, dtype = self._convert(X, replace(known, unit="steps"))
         for values, line in zip(sequences, lines):
             self._check_rate(rate_of(line) if values.ndim < 3 else None, "This recording is")
+            frames = (values.ndim == 3) - (len(known.labels.shape) == 3)
+            step = known.step * float(self.step_ or 1) ** frames
+            if line.unit == known.unit != "steps" and abs(line.step / step - 1) > 0.01:
+                raise InputError(
+                    f"The rows of X lie {line.step:.4g} {line.unit} apart, and the model takes "
+                    f"{step:.4g}. Resample it, or give the STFT the model's step."
+                )
         return [x[:, None] if x.ndim == 1 else x for x in sequences], lines, dtype

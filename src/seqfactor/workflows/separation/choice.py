@@ -69,6 +69,6 @@ def _usual(data: xr.DataArray, sources: int | None) -> tuple[str, str, int | Non
         return "NMFSeparator", f"because there is only {held}", sources
     if not is_audio(data):
         return "SOBI", "because the channels of a table usually mix without delays", sources
-    sources = sources or channels
-    why = f"because this is audio with {counted(sources, 'source')} in {held}"
-    return "ILRMA" if sources == channels else "FastMNMF", why, sources
+    if sources in (None, channels):  # the separator may yet find a channel that is only hiss
+        return "ILRMA", f"because this is audio with a source for each of {held}", sources
+    return "FastMNMF", f"because this is audio with {counted(sources, 'source')} in {held}", sources

@@ -63,7 +63,7 @@ def separate_file(
         raise InputError(f"Nothing is observed in {listing(empty)}. Leave it out with --ignore.")
     model, why = choose_separator(data, request.method, request.sources, request.dereverberate)
     given, inputs = request.settings(model)
-    usual = {"random_state": request.seed, "order": order}
+    usual = {"random_state": request.seed, "order": 0 if is_audio(data) else order}
     model.set_params(**{k: v for k, v in usual.items() if k in model.get_params()} | given)
     print(f"Method: {why}", file=sys.stderr)
     sources = _sources(model.fit(data, **inputs), data)
