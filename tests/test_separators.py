@@ -198,6 +198,15 @@ def test_long_pauses_do_not_mislead(model, hiss, offset, voices, rng):
     assert sdr(trimmed, found[talk]) > 25
 
 
+@pytest.mark.parametrize("level", [1, 0.02])
+def test_speech_is_parted_from_a_steady_noise(level, public_data, rng):
+    speech = sf.read(public_data / "speech" / "cmu_arctic_us_aew_a0002.wav").values[:, 0]
+    sources = np.c_[speech / speech.std(), level * rng.normal(size=len(speech))]
+    late = 0.6 * np.roll(sources[:, ::-1], 3, axis=0)
+    found = sf.ILRMA(window=1024).fit_transform(sources + late)
+    assert sdr(np.c_[sources[:, 0], late[:, 0]], found) > 18
+
+
 def test_hiss_dropouts_and_hum_are_named(voices, rng):
     (mixture, truth), model = voices, sf.ILRMA(window=64)
     with pytest.warns(sf.SeqfactorWarning, match="Channel '0' is silent.*'1' as the reference"):

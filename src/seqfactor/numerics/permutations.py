@@ -13,6 +13,7 @@ from seqfactor.numerics.products import Array
 
 _BANDS = (1, 12, 48, 192)
 _ROUNDS = 8
+_STEADY = 0.17  # between voices it is about 0.1
 
 
 def assigned(scores: Array) -> Array:
@@ -45,7 +46,10 @@ class _Envelopes:
         self.padded = np.zeros((bins + _BANDS[-1], size, frames), np.float32)
         self.rows = np.divide(powers, powers.sum(axis=1, keepdims=True), out=self.padded[:bins])
         np.sqrt(self.rows, out=self.rows)
-        self.rows -= (self.rows @ np.full(frames, 1 / frames, np.float32))[..., None]
+        means = self.rows @ np.full(frames, 1 / frames, np.float32)
+        # Where the mean shares differ throughout, they tell a steady source from a fitful one.
+        steady = np.median(np.ptp(means, axis=1)) > _STEADY
+        self.rows -= (means.mean(axis=1, keepdims=True) if steady else means)[..., None]
         _unit(self.rows)
         self.orders = np.tile(np.arange(size), (bins, 1))
 

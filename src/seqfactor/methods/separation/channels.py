@@ -13,6 +13,7 @@ from seqfactor.numerics.products import Array
 
 _OWN = 1e-7  # the least share of its power that a channel must not have in common with others
 _THIN = 1e-5
+_FAINT = 1e-6  # of the power of loud frames
 _PAUSE = 8  # frames
 _NOISE = 1e-13  # of a bin's power
 
@@ -32,15 +33,16 @@ class Channels:
 
 
 def _pauses(levels: Array, mask: Array) -> Array:
-    """Which frames lie in long stretches of nothing but a faint background.
+    """Which frames are very faint, or lie in long stretches at the recording's floor.
 
     The models ignore a frame's loudness, so these would count as much as speech, and mislead them.
     """
     ranked = np.sort(levels[levels > 0])
     loud, floor = ranked[-min(max(12, len(ranked) // 50), len(ranked))], ranked[len(ranked) // 20]
-    faint = levels < max(1e-4 * loud, min(3 * floor, 0.03 * loud))
-    faint[mask > 0] = binary_opening(faint[mask > 0], np.ones(_PAUSE))
-    return np.asarray(faint & (mask > 0))
+    counted = levels[mask > 0]
+    faint = np.zeros(len(levels), bool)
+    faint[mask > 0] = binary_opening(counted < min(3 * floor, 0.03 * loud), np.ones(_PAUSE))
+    return np.asarray(faint | (mask > 0) & (levels < _FAINT * loud))
 
 
 class Survey:
@@ -78,11 +80,22 @@ class Survey:
         if spatial:
             pauses = [_pauses(row, self.mask) for row in levels if row.any()]
             if pauses := [row for row in pauses if row.any()]:  # a channel of hiss has none
-                self.mask *= ~np.all(pauses, axis=0)
+                frames = np.all(pauses, axis=0)
+                if not self._hold_a_source(frames):
+                    self.mask *= ~frames
             lapses = (levels == 0) & (self.mask > 0) & ~self.silent[:, None]
             if 2 * lapses.any(axis=0).sum() < self.mask.sum():
                 self.lapsing = lapses.any(axis=1)
                 self.mask *= ~lapses.any(axis=0)
+
+    def _hold_a_source(self, frames: Array) -> bool:
+        """Whether pauses hold a steady noise from one place. They are then the best view of it."""
+        if frames.sum() < _PAUSE or (live := ~self.silent).sum() < 2:
+            return False
+        moments = covariances(self.planes, 1.0 * frames)[:, live][:, :, live]
+        powers = np.einsum("fmm->fm", moments).real + 1e-300
+        alike = np.square(np.abs(moments / np.sqrt(powers)[..., None])) / powers[:, None]
+        return bool(np.median(powers) > 1e-14 * frames.sum() and np.median(alike.min(axis=2)) > 0.8)
 
     def _only_hiss(self) -> Array:
         """Channels 40 dB under the loudest that follow no other, so are not just in other units."""
