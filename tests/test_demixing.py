@@ -154,7 +154,7 @@ def test_the_variance_update_is_itakura_saito_nmf():
     found = fit.model.bases[:, 0] @ fit.model.activations[0, :, :100]
     assert_allclose(found, expected, rtol=1e-6)
     assert_allclose(scaled.model.activations, fit.model.activations, rtol=1e-6)
-    assert fit.model.cost(fit.demixer.powers) == pytest.approx(
+    assert fit.model.step(fit.demixer.powers, cost=True) == pytest.approx(
         np.sum(powers / found + np.log(found))
     )
 

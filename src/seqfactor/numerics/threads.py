@@ -1,13 +1,16 @@
 """Threads: ours for loops over sparse cells, and keeping those of two BLAS libraries apart."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+_lent = ContextVar("threads", default=0)
 
 
 @cache
@@ -27,6 +30,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.cache_clear)  # a child has none of the threads
 
 
+def _threads() -> int:
+    pools = (pool for pool in _pools().lib_controllers if pool.user_api == "blas")
+    return _lent.get() or max((pool.num_threads for pool in pools), default=1)
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Give `in_parts` the threads of BLAS, which would spin beside it long after each product."""
+    token = _lent.set(_threads())
+    try:
+        with one_thread():
+            yield
+    finally:
+        _lent.reset(token)
+
+
 def in_parts[Result](
     work: Callable[[int, int], Result], size: int, least: int = 15_000, blas: bool = False
 ) -> list[Result]:
@@ -36,8 +55,7 @@ def in_parts[Result](
     """
     if size < 2 * least:
         return [work(0, size)]
-    threads = (pool.num_threads for pool in _pools().lib_controllers if pool.user_api == "blas")
-    count = min(max(threads, default=1), size // least)
+    count = min(_threads(), size // least)
     if count == 1:
         return [work(0, size)]
     edges = [size * k // count for k in range(count + 1)]

@@ -115,10 +115,12 @@ def visit_alone(
     room = np.zeros((2 * group, count)), np.zeros((count, group))
     for n in range(sources):
         for f in range(0, len(powers), group):
-            own, power = bases[f : f + group], powers[f : f + group]
+            own, power, fresh = bases[f : f + group], powers[f : f + group], False
             for purpose in purposes:
-                source_variances(own, activations, n, variances, room[0])
-                cost += _compare(purpose, power, n, variances, mask, slopes)
+                if not fresh:
+                    source_variances(own, activations, n, variances, room[0])
+                    cost += _compare(purpose, power, n, variances, mask, slopes)
+                fresh = purpose == COST
                 if purpose < GAINS:
                     use_slopes(purpose, slopes, own, activations, n, sums, room)
     return sums, cost

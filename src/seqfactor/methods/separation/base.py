@@ -26,9 +26,10 @@ from seqfactor.methods.separation.recording import (
     Recording,
     excerpt_of,
 )
-from seqfactor.methods.separation.solver import Excerpt, filtered
+from seqfactor.methods.separation.solver import Excerpt, by_bins, filtered
 from seqfactor.methods.separation.waveforms import WaveformModel
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.threads import own_threads
 
 _BLOCK = 2**21  # cells that are separated at a time
 
@@ -87,6 +88,7 @@ class Separator(TransformerMixin, WaveformModel):
     def _lags(self) -> Array:
         return np.zeros(1, int)
 
+    @own_threads()
     def _fit(self, sequences: list[Array]) -> None:
         sequences = [x[:, None] if x.ndim == 1 else x for x in sequences]
         self.lags_, self.n_channels_ = self._lags, sequences[0].shape[-1]
@@ -130,7 +132,8 @@ class Separator(TransformerMixin, WaveformModel):
                 "channels sound. The fit leaves them out, and the sources stay mixed there."
             )
         if self._is_spatial and (tone := survey.steady_tone()) is not None:
-            place = f"{tone * self.rate_ / self.window_:,.0f} Hz" if self.rate_ else f"bin {tone}"
+            width = (self.rate_ or 0) / (self.window_ or 1)
+            place = f"{tone * width:,.0f} Hz" if width else f"bin {tone}"
             warn(
                 f"There is a loud, steady tone at {place}, such as mains hum, which may be split "
                 "among the sources. Filter it out first, or try SOBI."
@@ -170,8 +173,14 @@ class Separator(TransformerMixin, WaveformModel):
     def _outputs(self, recording: Recording, start: int, stop: int) -> Array:
         before = min(self.lags_[-1], start)
         spectra = recording.spectra(start - before, stop).transpose(1, 2, 0)
-        outputs = filtered(self.demixing_, self.lags_, np.ascontiguousarray(spectra, complex))
-        return outputs[..., before:]
+        outputs = np.empty((self.n_bins_, self.demixing_.shape[1], stop - start), complex)
+
+        def fill(bins: slice) -> None:
+            x = np.ascontiguousarray(spectra[bins], complex)
+            outputs[bins] = filtered(self.demixing_[bins], self.lags_, x)[..., before:]
+
+        by_bins(fill, self.n_bins_, 16 * spectra[0].size)
+        return outputs
 
     def _blocks(
         self, recording: Recording, function: Callable[[Array], Array]
@@ -186,6 +195,7 @@ class Separator(TransformerMixin, WaveformModel):
                 yield start, found[start - first :][:size]
                 progress.advance()
 
+    @own_threads()
     def _images(self, values: Array, dtype: str, rows: Any) -> Array:
         """The sources at some channels: (samples or frames x bins, sources, channels)."""
         recording, mixing = self._recording(values), self.mixing_[:, rows]

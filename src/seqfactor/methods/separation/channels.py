@@ -92,10 +92,17 @@ class Survey:
         """Whether pauses hold a steady noise from one place. They are then the best view of it."""
         if frames.sum() < _PAUSE or (live := ~self.silent).sum() < 2:
             return False
+        if (
+            np.median(
+                np.abs(self.planes[:: 1 + len(self.planes) // 8, :, frames][:, live.repeat(2)])
+            )
+            < 1e-7
+        ):
+            return False  # they hold only a constant
         moments = covariances(self.planes, 1.0 * frames)[:, live][:, :, live]
         powers = np.einsum("fmm->fm", moments).real + 1e-300
         alike = np.square(np.abs(moments / np.sqrt(powers)[..., None])) / powers[:, None]
-        return bool(np.median(powers) > 1e-14 * frames.sum() and np.median(alike.min(axis=2)) > 0.8)
+        return bool(np.median(alike.min(axis=2)) > 0.8)
 
     def _only_hiss(self) -> Array:
         """Channels 40 dB under the loudest that follow no other, so are not just in other units."""

@@ -161,16 +161,11 @@ class NMFSeparator(WienerSeparator):
             rng, tried = generator(self.random_state), []
             for _ in range(self.n_init):
                 model = start(_drawn(powers[:, 0], data.mask, count, rng))
-                for _ in range(opening_steps(self.max_iter) * (self.n_init > 1)):
-                    model.step(powers)
-                tried.append((model.cost(powers), model))
+                steps = range(opening_steps(self.max_iter) * (self.n_init > 1))
+                tried.append(([model.step(powers, cost=True) for _ in steps][-1:], model))
             model = min(tried, key=lambda pair: pair[0])[1]
 
-        def step() -> float:
-            model.step(powers, bases=not held)
-            return model.cost(powers)
-
-        self._iterate(step, data, 1)
+        self._iterate(lambda: model.step(powers, bases=not held, cost=True), data, 1)
         groups, self.groups_, self.noise_ = self.groups_, np.arange(count), data.noise
         powers = self._keep_factors(channels, data.identity(), model.bases, model.activations)
         order = np.arange(count) if held else np.argsort(-powers, kind="stable")

@@ -129,10 +129,15 @@ class Variances:
             lambda bins: self.visit(powers, bins, *purposes, sums=sums), len(powers), effort
         )
 
-    def step(self, powers: Array, bases: bool = True) -> None:
-        """Update the bases, unless they are held, and then the activations."""
-        parts = self._visit_all(powers, *[variances.BASES] * bases, variances.ACTIVATIONS)
-        variances.step_activations(self.activations, reduce(np.add, (sums for sums, _ in parts)))
+    def step(self, powers: Array, bases: bool = True, cost: bool = False) -> float:
+        """Update the bases, unless they are held, and then the activations.
+
+        It can return the ``cost`` before the step, which needs no pass of its own.
+        """
+        purposes = [variances.COST] * cost + [variances.BASES] * bases
+        sums, costs = zip(*self._visit_all(powers, *purposes, variances.ACTIVATIONS))
+        variances.step_activations(self.activations, reduce(np.add, sums))
+        return float(sum(costs))
 
     def step_gains(self, powers: Array) -> None:
         sums = np.zeros((len(powers), 2 * powers.shape[1], self.gains.shape[2]))
@@ -142,9 +147,6 @@ class Variances:
         rises, falls = sums[:, ::2], sums[:, 1::2]
         moved = self.gains * np.sqrt(np.divide(rises, falls, np.ones_like(rises), where=falls > 0))
         self.gains = np.where(self.gains > 0, np.maximum(moved, variances.LEAST), 0.0)
-
-    def cost(self, powers: Array) -> float:
-        return sum(cost for _, cost in self._visit_all(powers, variances.COST))
 
     def weigh(self, powers: Array) -> Callable[[slice], tuple[Array, float]]:
         """What `Demixer.step` needs: the inverse variances, and the sum of their logarithms."""
