@@ -199,15 +199,16 @@ def case(name, gaps=0.0):
 
 
 @cache
-def _fitted(name, gaps, whole):
+def _fitted(name, gaps, whole, named):
     model, X, y = case(name, gaps)
     X = np.ceil(X / X.max() * 250) if whole and X.max() != 1 else X
-    return model.fit(X, y), X, y
+    X.flags.writeable = False
+    return model.fit(labelled(X) if named else X, y), X, y
 
 
-def fitted(name, gaps=0.0, whole=False):
+def fitted(name, gaps=0.0, whole=False, named=False):
     """`case` with its model fitted, which is done once. ``whole`` data are 0 to 250."""
-    return deepcopy(_fitted(name, gaps, whole))
+    return deepcopy(_fitted(name, gaps, whole, named))
 
 
 def labelled(X):

@@ -142,8 +142,14 @@ def test_the_demo_works_when_installed_from_a_wheel_and_from_git(tmp_path):
     uv = [sys.executable, "-m", "uv", "--quiet"]
     call(sys.executable, "-m", "build", "--installer", "uv", "--outdir", tmp_path, ROOT)
     call(*uv, "venv", "--python", sys.executable, "env")
-    for k, source in enumerate([next(tmp_path.glob("*.whl")), f"git+{ROOT.as_uri()}"]):
+    # Both are built by the same backend, so one short analysis shows that the second works too.
+    jobs = {
+        next(tmp_path.glob("*.whl")): ["demo", "--out", "demo"],
+        f"git+{ROOT.as_uri()}": ["analyze", sf.datasets.FILES / "macrodata.csv", "--rank", "1"],
+    }
+    for source, words in jobs.items():
         call(*uv, "pip", "install", "--python", "env", source)
-        call("env/bin/seqfactor", "demo", "--out", k)
-        assert (tmp_path / f"{k}/il2/completed.csv").exists()
+        call("env/bin/seqfactor", *words)
         call(*uv, "pip", "uninstall", "--python", "env", "seqfactor")
+    assert (tmp_path / "demo/il2/completed.csv").exists()
+    assert (tmp_path / "macrodata-analysis/report.html").exists()

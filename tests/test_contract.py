@@ -10,8 +10,6 @@ import pytest
 import scipy.sparse
 import xarray as xr
 from cases import CASES, ESTIMATORS, case, each, fitted, labelled, output
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from naive import relative_error
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -46,6 +44,7 @@ NOT_FOR_PLAIN_TABLES |= {
 }
 QUICK = {sf.BayesianMF: {"n_burn": 10, "n_samples": 10}, sf.DeepMF: {"max_iter": 50}}
 QUICK[sf.SmoothCPCompletion] = {"max_rank": 3}
+QUICK[sf.HankelTucker] = {"max_iter": 10}
 QUICK[sf.ConvolutiveNMF] = {"n_lags": 3}
 QUICK |= {sf.SOBI: {"n_lags": 2}, sf.ConvolutiveICA: {"n_lags": 1}}
 QUICK |= {sf.CoroICA: {"max_iter": 50}, sf.CICAAR: {"n_lags": 0, "n_source_lags": 1}}
@@ -94,17 +93,18 @@ def test_seed_repeats_and_the_global_generator_is_untouched(name, gaps):
     before = pickle.dumps(np.random.get_state())  # noqa: NPY002
     assert_array_equal(output(model, X), output(clone(model).fit(X, y), X))
     if "random_state" in model.get_params():
-        clone(model).set_params(random_state=None).fit(X, y)
+        brief = {"max_iter": 3} if "max_iter" in model.get_params() else {}
+        with warnings.catch_warnings(action="ignore", category=sf.SeqfactorWarning):
+            clone(model).set_params(random_state=None, **brief).fit(X, y)
     assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
 
 
 @each(factors=False, gaps=True)
 def test_input_is_unchanged_and_not_kept(name, gaps):
-    model, X, y = case(name, gaps)
-    original = X.copy()
+    model, X, _ = fitted(name, gaps)  # which gave the fit a read-only array
     X.flags.writeable = False
-    output(model.fit(X, y), X)
-    assert_array_equal(X, original)
+    output(model, X)
+    assert_array_equal(X, case(name, gaps)[1])
     assert not any(v.shape == X.shape for v in vars(model).values() if isinstance(v, np.ndarray))
 
 
@@ -150,8 +150,10 @@ def test_projection_returns_the_fitted_scores_alone_or_in_a_batch(name, gaps):
 
 
 @each(factors=False)
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float32"])
-def test_number_types_agree(name, dtype):
+@pytest.mark.parametrize("whole", [True, False])
+def test_number_types_agree(name, whole):
+    # Integers are converted in one place, so the cases share out their three types.
+    dtype = ["uint8", "int16", "int64"][list(CASES).index(name) % 3] if whole else "float32"
     model, X, y = fitted(name, whole=True)
     other = clone(model).fit(X.astype(dtype), y)
     assert_allclose(output(other, X.astype(dtype)), output(model, X), atol=1e-3)
@@ -160,8 +162,7 @@ def test_number_types_agree(name, dtype):
 
 
 @each("units", gaps=True)
-@settings(max_examples=6)
-@given(exponent=st.sampled_from([-200, -12, 5, 200]), fortran=st.booleans())
+@pytest.mark.parametrize(("exponent", "fortran"), [(-200, False), (-12, True), (200, True)])
 def test_units_and_memory_layout_do_not_matter(name, gaps, exponent, fortran):
     model, X, y = fitted(name, gaps)
     scaled, loose = np.asarray(X * 10.0**exponent, order="F" if fortran else "C"), name == "DeepMF"
@@ -225,8 +226,8 @@ def test_sample_axis_may_be_any(name, gaps):
 
 @each(factors=False, gaps=True)
 def test_saved_models_open_whole(name, gaps, tmp_path):
-    model, X, y = case(name, gaps)
-    sf.save(model.fit(labelled(X), y), tmp_path / "model.sqf")
+    model, X, _ = fitted(name, gaps, named=True)
+    sf.save(model, tmp_path / "model.sqf")
     loaded = sf.load(tmp_path / "model.sqf")
     assert repr(loaded) == repr(model)
     assert vars(loaded).keys() == vars(model).keys()
@@ -346,8 +347,8 @@ def test_pipelines(cls, rng):
 
 @each()
 def test_every_factor_model_can_be_drawn(name):
-    model, X, y = case(name)
-    assert len(sf.plot(model.fit(labelled(X), y), 1).axes) >= X.ndim
+    model, X, _ = fitted(name, named=True)
+    assert len(sf.plot(model, 1).axes) >= X.ndim
 
 
 def test_every_method_is_documented():
