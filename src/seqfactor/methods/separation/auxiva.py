@@ -29,7 +29,7 @@ class AuxIVA(LinearSeparator):
         Afterwards, put right the bands that ended with their sources swapped, as `FDICA` would.
         This is our addition to the paper.
     update : {"ip", "iss"}, default="ip"
-        Iterative projection; or source steering [2]_, which is quicker beyond about 8 channels.
+        Iterative projection; or source steering [2]_, which is quicker beyond 12 channels.
     {shared}
 
     Attributes

@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import binary_opening
 
 from seqfactor.core.errors import InputError, listing
+from seqfactor.methods.separation.activity import leave_out_idle
 from seqfactor.methods.separation.solver import Excerpt
 from seqfactor.numerics.demixing import covariances
 from seqfactor.numerics.products import Array
 
 _OWN = 1e-7  # the least share of its power that a channel must not have in common with others
-_THIN = 1e-5
-_FAINT = 1e-6  # of the power of loud frames
-_PAUSE = 8  # frames
+_THIN = 1e-5  # of the strongest direction, under which one holds no source
 _NOISE = 1e-13  # of a bin's power
 
 
@@ -32,19 +30,6 @@ class Channels:
     expansion: Array
 
 
-def _pauses(levels: Array, mask: Array) -> Array:
-    """Which frames are very faint, or lie in long stretches at the recording's floor.
-
-    The models ignore a frame's loudness, so these would count as much as speech, and mislead them.
-    """
-    ranked = np.sort(levels[levels > 0])
-    loud, floor = ranked[-min(max(12, len(ranked) // 50), len(ranked))], ranked[len(ranked) // 20]
-    counted = levels[mask > 0]
-    faint = np.zeros(len(levels), bool)
-    faint[mask > 0] = binary_opening(counted < min(3 * floor, 0.03 * loud), np.ones(_PAUSE))
-    return np.asarray(faint | (mask > 0) & (levels < _FAINT * loud))
-
-
 class Survey:
     """Which frames count, and which channels are ``kept``. It scales the planes to peaks of 1."""
 
@@ -58,7 +43,7 @@ class Survey:
         self.silent, self.peaks = peaks == 0, np.where(peaks > 0, peaks, peaks.max())
         planes *= (1 / self.peaks).repeat(2)[:, None]
         self.planes, self.mask = planes, mask
-        self._choose_frames(spatial)
+        self.lapsing = leave_out_idle(planes, mask, spatial)
         self.moments = covariances(planes, mask) / mask.sum()
         self.gram, self.powers = self.moments.mean(axis=0), np.einsum("fmm->fm", self.moments).real
         self.silent |= self._only_hiss()
@@ -70,39 +55,6 @@ class Survey:
                 self.kept.append(k)
         self.reference = self.kept[0]
         self.kept.sort()
-
-    def _choose_frames(self, spatial: bool) -> None:
-        """Leave out digital silence, pauses, and the frames in which a channel drops out."""
-        rows = np.einsum("frt,frt->rt", self.planes, self.planes) * self.mask
-        levels = rows[::2] + rows[1::2]
-        self.mask *= levels.any(axis=0)
-        self.lapsing = np.zeros(len(levels), bool)
-        if spatial:
-            pauses = [_pauses(row, self.mask) for row in levels if row.any()]
-            if pauses := [row for row in pauses if row.any()]:  # a channel of hiss has none
-                frames = np.all(pauses, axis=0)
-                if not self._hold_a_source(frames):
-                    self.mask *= ~frames
-            lapses = (levels == 0) & (self.mask > 0) & ~self.silent[:, None]
-            if 2 * lapses.any(axis=0).sum() < self.mask.sum():
-                self.lapsing = lapses.any(axis=1)
-                self.mask *= ~lapses.any(axis=0)
-
-    def _hold_a_source(self, frames: Array) -> bool:
-        """Whether pauses hold a steady noise from one place. They are then the best view of it."""
-        if frames.sum() < _PAUSE or (live := ~self.silent).sum() < 2:
-            return False
-        if (
-            np.median(
-                np.abs(self.planes[:: 1 + len(self.planes) // 8, :, frames][:, live.repeat(2)])
-            )
-            < 1e-7
-        ):
-            return False  # they hold only a constant
-        moments = covariances(self.planes, 1.0 * frames)[:, live][:, :, live]
-        powers = np.einsum("fmm->fm", moments).real + 1e-300
-        alike = np.square(np.abs(moments / np.sqrt(powers)[..., None])) / powers[:, None]
-        return bool(np.median(alike.min(axis=2)) > 0.8)
 
     def _only_hiss(self) -> Array:
         """Channels 40 dB under the loudest that follow no other, so are not just in other units."""

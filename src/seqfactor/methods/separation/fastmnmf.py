@@ -65,16 +65,14 @@ def started(
             factors = factors[0] * spread[0], factors[1] * spread[1]
     else:
         planes = np.ascontiguousarray(data.planes[:, : 2 * sources])
-        open_with(
-            leading := Demixer(Excerpt(planes, mask, data.noise), demixer.update), init, max_iter
-        )
+        leading = Demixer(Excerpt(planes, mask, data.noise), demixer.update)
+        open_with(leading, init, max_iter)
         factors, filters = banded(leading.powers, mask, shape[1]), demixer.filters.copy()
         filters[:, :sources, :sources] = leading.filters
         demixer.restart(filters)
         levels = powers @ mask  # the other outputs start as faint as stray sound
-        filters[:, sources:] *= np.sqrt(
-            _STRAY * levels[:, :sources].sum(1)[:, None] / levels[:, sources:]
-        )[..., None]
+        wanted = _STRAY * levels[:, :sources].sum(axis=1, keepdims=True)
+        filters[:, sources:] *= np.sqrt(wanted / levels[:, sources:])[..., None]
         demixer.restart(filters)
         homes = np.eye(size, sources, dtype=bool)
     return Diagonalised(demixer, variances_of(factors, np.where(homes, 1.0, _STRAY)[None], mask))
@@ -109,7 +107,7 @@ class FastMNMF(WienerSeparator):
     init : {"fdica", "auxiva", "identity"}, default="fdica"
         As in `ILRMA`.
     update : {"ip", "iss"}, default="ip"
-        Iterative projection; or source steering, which is quicker beyond about 8 channels.
+        Iterative projection; or source steering, which is quicker beyond 12 channels.
     random_state : int, optional
         For ``init="identity"``, or more sources than channels.
     {shared}

@@ -27,7 +27,7 @@ class FDICA(LinearSeparator):
     align : bool, default=True
         Whether to line the bins up.
     update : {"ip", "iss"}, default="ip"
-        Iterative projection; or source steering, which is quicker beyond about 8 channels.
+        Iterative projection; or source steering, which is quicker beyond 12 channels.
     {shared}
 
     Attributes

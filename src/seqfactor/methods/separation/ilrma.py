@@ -37,7 +37,7 @@ class ILRMA(LinearSeparator):
         Up to 20 iterations of that method, and bases that each stress one band. These starts are
         ours, and draw nothing at random. The paper's is the identity, with random factors.
     update : {"ip", "iss"}, default="ip"
-        Iterative projection; or source steering, which is quicker beyond about 8 channels.
+        Iterative projection; or source steering, which is quicker beyond 12 channels.
     random_state : int, optional
         For ``init="identity"``.
     {shared}

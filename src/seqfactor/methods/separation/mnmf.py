@@ -30,9 +30,8 @@ def _rebuilt(values: Array, vectors: Array) -> Array:
 
 def _next_spatial(spatial: Array, outer: Array, inverse: Array) -> Array:
     """The G that solves ``G inverse G = spatial outer spatial``."""
-    factor = np.linalg.cholesky(
-        inverse + _LEAST**1.5 * _traces(inverse) * np.eye(inverse.shape[-1])
-    )
+    ridge = _LEAST**1.5 * _traces(inverse) * np.eye(inverse.shape[-1])
+    factor = np.linalg.cholesky(inverse + ridge)
     moved = spatial @ factor
     values, vectors = np.linalg.eigh(moved.conj().mT @ outer @ moved)
     roots = np.sqrt(np.maximum(values, np.maximum(_LEAST**2 * values[..., -1:], 1e-100)))
