@@ -9,7 +9,6 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.parameters import (
     Count,
     Flag,
-    OptionalPositiveInt,
     PositiveInt,
     Seed,
     generator,
@@ -25,7 +24,7 @@ from seqfactor.methods.separation.starts import (
     open_with,
     variances_of,
 )
-from seqfactor.methods.separation.wiener import STEPS, WienerSeparator, powers_of
+from seqfactor.methods.separation.wiener import STEPS, Multichannel, powers_of
 from seqfactor.numerics.products import Array
 
 _STRAY = 0.05  # a source's first gain in the outputs that are not its own
@@ -80,7 +79,7 @@ def started(
 
 @documented
 @estimator
-class FastMNMF(WienerSeparator):
+class FastMNMF(Multichannel):
     """Separate any number of sources, each with a low-rank spectrogram and a diffuse image.
 
     In each bin, one Q makes the spatial covariances of all sources diagonal. So output m of
@@ -138,9 +137,7 @@ class FastMNMF(WienerSeparator):
     (16000, 2, 3)
     """
 
-    n_sources: OptionalPositiveInt = None
     _: KW_ONLY
-    n_basis: PositiveInt = 8
     share_gains: Flag = True
     ar_taps: Count = 0
     ar_delay: PositiveInt = 2
@@ -157,10 +154,6 @@ class FastMNMF(WienerSeparator):
     @property
     def _echoes(self) -> int:
         return self.ma_taps
-
-    def _sizes(self, channels: int) -> tuple[int, int]:
-        self._refuse_mono(channels, self.n_sources)
-        return self.n_sources or channels, channels
 
     def _separate(self, channels: Channels) -> Array:
         data, sources = channels.data, self.n_sources_

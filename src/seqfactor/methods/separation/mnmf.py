@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import numpy as np
 
 from seqfactor.core.catalogue import estimator
-from seqfactor.core.parameters import OptionalPositiveInt, PositiveInt, Seed, generator, one_of
+from seqfactor.core.parameters import Seed, generator, one_of
 from seqfactor.methods.separation.base import documented
 from seqfactor.methods.separation.channels import Channels
 from seqfactor.methods.separation.fastmnmf import started
 from seqfactor.methods.separation.recording import write_planes
 from seqfactor.methods.separation.solver import Demixer, Excerpt, as_complex, by_bins
 from seqfactor.methods.separation.starts import drawn, opening_steps
-from seqfactor.methods.separation.wiener import STEPS, WienerSeparator
+from seqfactor.methods.separation.wiener import STEPS, Multichannel
 from seqfactor.numerics import fullrank
 from seqfactor.numerics.fullrank import packed, unpacked
 from seqfactor.numerics.products import Array
@@ -93,7 +93,7 @@ class FullRank:
 
 @documented
 @estimator
-class MNMF(WienerSeparator):
+class MNMF(Multichannel):
     """Separate sources that each have a low-rank spectrogram, and any spatial covariance.
 
     A cell of the STFT is Gaussian with the covariance ``R = sum_n variance[n] G[n]``, where each
@@ -134,15 +134,9 @@ class MNMF(WienerSeparator):
     (65, 2, 2, 2)
     """
 
-    n_sources: OptionalPositiveInt = None
     _: KW_ONLY
-    n_basis: PositiveInt = 8
     init: Annotated[str, one_of("fastmnmf", "identity")] = "fastmnmf"
     random_state: Seed = None
-
-    def _sizes(self, channels: int) -> tuple[int, int]:
-        self._refuse_mono(channels, self.n_sources)
-        return self.n_sources or channels, channels
 
     def _start(self, data: Excerpt) -> FullRank:
         demixer, rng = Demixer(data), generator(self.random_state)

@@ -178,7 +178,7 @@ class NMFSeparator(WienerSeparator):
         return self.bases_[:, 0].T
 
     def _activate(self, outputs: Array, activations: Array, mask: Array) -> None:
-        model = Variances(self.bases_, activations, np.empty((0, 0, 0)), mask)
+        model = Variances(self.bases_, activations, None, mask)
         powers = powers_of(outputs[:, [self.output_]], self.noise_[:, None])
         for _ in range(STEPS):
             model.step(powers, bases=False)

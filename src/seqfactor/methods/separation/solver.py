@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +14,12 @@ from seqfactor.numerics.strips import aligned_zeros
 from seqfactor.numerics.threads import in_parts
 
 _GROUP = 8  # bins that share each pass over the activations
-_NONE = np.empty((0, 0, 0))
+_NO_SUMS = np.empty((0, 0, 0))
 
 
 def by_bins[Result](work: Callable[[slice], Result], bins: int, effort: int) -> list[Result]:
     """Share the bins among threads, if one bin's ``effort`` in multiplications repays that."""
     return in_parts(lambda start, stop: work(slice(start, stop)), bins, 1 + 500_000 // effort)
-
-
-def _of(array: Array, bins: slice) -> Array:
-    """The part for these bins, of an array that may hold one block for all."""
-    return array if len(array) == 1 else array[bins]
 
 
 def lags_for(taps: int, delay: int) -> Array:
@@ -108,22 +104,22 @@ class Variances:
     """Each output's variance, as a sum of the sources' low-rank ones, now and in earlier frames.
 
     ``bases`` is (bins, sources, count), ``activations`` (sources, count, frames), and ``gains``
-    (bins or 1, outputs, lags x sources), or empty if each output is one source.
+    (bins or 1, outputs, lags x sources), or None if each output is one source.
     """
 
     bases: Array
     activations: Array
-    gains: Array
+    gains: Any
     mask: Array
 
-    def visit(self, powers: Array, bins: slice, *purposes: int, sums: Array = _NONE) -> tuple:
+    def visit(self, powers: Array, bins: slice, *purposes: int, sums: Array = _NO_SUMS) -> tuple:
         shared = powers[bins], self.mask, self.bases[bins], self.activations
-        if not len(self.gains):
+        if self.gains is None:
             return variances.visit_alone(np.array(purposes), _GROUP, *shared)
-        group, gains = 1 if len(self.gains) > 1 else _GROUP // 2, _of(self.gains, bins)
+        group, gains = (1, self.gains[bins]) if len(self.gains) > 1 else (_GROUP // 2, self.gains)
         return variances.visit_mixed(np.array(purposes), group, *shared, gains, sums[bins])
 
-    def _visit_all(self, powers: Array, *purposes: int, sums: Array = _NONE) -> list[tuple]:
+    def _visit_all(self, powers: Array, *purposes: int, sums: Array = _NO_SUMS) -> list[tuple]:
         effort = 3 * len(purposes) * (self.activations.size + 4 * powers[0].size)
         return by_bins(
             lambda bins: self.visit(powers, bins, *purposes, sums=sums), len(powers), effort

@@ -84,4 +84,4 @@ def drawn(
 def variances_of(factors: tuple[Array, Array], gains: Array | None, mask: Array) -> Variances:
     bases, activations = np.ascontiguousarray(factors[0]), aligned_zeros(*factors[1].shape)
     activations[:] = factors[1]
-    return Variances(bases, activations, np.empty((0, 0, 0)) if gains is None else gains, mask)
+    return Variances(bases, activations, gains, mask)

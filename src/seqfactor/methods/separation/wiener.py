@@ -1,12 +1,13 @@
 """Separators that share each cell among the sources by their variances, which change with time."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from seqfactor.core.errors import require_memory
+from seqfactor.core.parameters import OptionalPositiveInt, PositiveInt
 from seqfactor.core.sequences import are_several, one_or_all
 from seqfactor.methods.separation.base import Separator
 from seqfactor.methods.separation.channels import Channels
@@ -96,6 +97,19 @@ class WienerSeparator(Separator):
 
         self._check_fitted()
         return self._by_frames(X, of, self.demixing_[:, 0].size * self.n_sources_)
+
+
+@dataclass(eq=False, repr=False)
+class Multichannel(WienerSeparator):
+    """Any number of sources, each with its own bases, heard by all of the channels."""
+
+    n_sources: OptionalPositiveInt = None
+    _: KW_ONLY
+    n_basis: PositiveInt = 8
+
+    def _sizes(self, channels: int) -> tuple[int, int]:
+        self._refuse_mono(channels, self.n_sources)
+        return self.n_sources or channels, channels
 
 
 def powers_of(outputs: Array, floors: Array) -> Array:
