@@ -1,0 +1,1 @@
+"""Models that learn from a stream, a batch at a time."""
