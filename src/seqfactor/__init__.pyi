@@ -1,4 +1,5 @@
 from .core.catalogue import catalogue as catalogue
+from .core.chunking import chunked as chunked
 from .core.driver import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.errors import SeqfactorWarning as SeqfactorWarning

@@ -66,6 +66,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     takes_gaps: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False
     keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse, and GPU arrays there
+    by_chunks: ClassVar[bool] = False  # whether data on disk, or with Dask, stay there too
     nonnegative_input: ClassVar[bool] = False
 
     @abstractmethod
@@ -115,8 +116,11 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         """Fit the model to ``X``, in which NaN means missing. ``y`` is ignored."""
         return self._fit_array(X)
 
+    def _numeric(self, X: Any) -> tuple[Any, Labels]:
+        return numeric(X, self.keeps_storage, self.takes_complex, self.by_chunks)
+
     def _fit_array(self, X: Any, cell_weights: Any = None, **extras: Any) -> Self:
-        values, labels = numeric(X, self.keeps_storage, self.takes_complex)
+        values, labels = self._numeric(X)
         name, n_axes = type(self).__name__, len(values.shape)
         with self._fitting() as fitted:
             if n_axes < 2:
@@ -173,7 +177,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
         known, sample = self.labels_, self.sample_axis_
         if hasattr(self, "stft_") and np.ndim(X) < len(known.shape):  # a model of a spectrogram
             X = self.stft_.transform(X)
-        values, labels = match(*numeric(X, self.keeps_storage, self.takes_complex), known, sample)
+        values, labels = match(*self._numeric(X), known, sample)
         expected = known.along(sample, values.shape[sample], None).shape
         if values.shape != expected:
             raise InputError(

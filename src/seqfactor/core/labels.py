@@ -1,6 +1,5 @@
 """Labels come off the user's data, and go back on results, here and nowhere else."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
@@ -10,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
+from seqfactor.core.storage import Placed, is_instance, is_stored, opened
+from seqfactor.numerics.chunks import Chunks
 from seqfactor.numerics.data import BLOCK_CELLS, CompleteData
-from seqfactor.numerics.masked import StoredData
+from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array
 
 
@@ -94,11 +95,6 @@ def component_names(count: int) -> pd.Index:
     return pd.Index([f"component_{k + 1}" for k in range(count)], name="component")
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
-    """``isinstance`` that does not import a library which the user never touched."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
-
-
 def strip(X: Any) -> tuple[Array, Labels]:
     """The values of any input that we take, as a NumPy array, and its labels."""
     values, labels = unwrap(X)
@@ -122,54 +118,68 @@ def _sparse(X: Any) -> Array | StoredData:
         X = X.asformat("coo")
         if X.fill_value != 0:
             return X.todense()
-    elif X.ndim == 2:
-        X = X.tocsr()
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-        X = X.tocoo(copy=False)
+    elif X.ndim == 2 and X.dtype.kind != "c":
+        return _if_large(SparseData.from_scipy(X))
     else:
         X = X.tocoo(copy=True)
         X.sum_duplicates()
     if X.ndim < 2 or X.dtype.kind == "c":
         return np.asarray(X.todense())
-    data = SparseData(np.array(X.coords), X.data, X.shape)
-    return data if prod(X.shape) > BLOCK_CELLS and np.isfinite(X.data).all() else as_array(data)
+    return _if_large(SparseData(np.array(X.coords), X.data, X.shape))
 
 
-def unwrap(X: Any) -> tuple[Any, Labels]:
-    """`strip`, except that sparse data, and those on a GPU, stay as they are stored."""
-    if isinstance(X, CompleteData):
-        return X, Labels.bare(X.shape)
+def _if_large(data: Any) -> Array | StoredData:
+    finite = np.isfinite(data.sum_squares) or np.isfinite(data.values).all()
+    return data if prod(data.shape) > BLOCK_CELLS and finite else as_array(data)
+
+
+def split_labels(X: Any) -> tuple[Any, Labels]:
+    """What holds the values, untouched, and the labels."""
+    if isinstance(X, Placed):
+        return X.values, X.labels
     if isinstance(X, pd.Series):
         X = X.to_frame("value" if X.name is None else X.name)
     if isinstance(X, pd.DataFrame):
         return _frame_values(X), _table_labels(X.index, X.columns)
-    if _is_instance(X, "xarray", "DataArray"):
+    if is_instance(X, "xarray", "DataArray"):
         indexes = tuple(X.indexes.get(name) for name in X.dims)
-        return unwrap(X.data)[0], Labels("xarray", X.shape, X.dims, indexes)
-    if _is_instance(X, "xarray", "Dataset"):
+        return X.data, Labels("xarray", X.shape, X.dims, indexes)
+    if is_instance(X, "xarray", "Dataset"):
         raise InputError(f"A Dataset holds several arrays. Pick one of {listing(X.data_vars)}.")
-    if _is_instance(X, "anndata", "AnnData"):
+    if is_instance(X, "anndata", "AnnData"):
         if X.X is None:
             raise InputError("The AnnData object has no X. Pass one of its layers instead.")
-        return unwrap(X.to_memory().X if X.isbacked else X.X)[0], _table_labels(
-            X.obs_names, X.var_names, ("obs", "var")
-        )
+        return X.X, _table_labels(X.obs_names, X.var_names, ("obs", "var"))
+    return X, Labels.bare(tuple(getattr(X, "shape", ())))
+
+
+def unwrap(X: Any, by_chunks: bool = False) -> tuple[Any, Labels]:
+    """`strip`, except that sparse data, and those on a GPU, stay as they are stored.
+
+    With ``by_chunks``, Dask arrays and large ones on disk come as `Chunks`.
+    """
+    values, labels = split_labels(X)
+    if is_stored(values):
+        values = opened(values, by_chunks)
+    if not isinstance(values, Chunks | CompleteData | MaskedData):
+        values = _in_memory(values)
+    return values, Labels.bare(tuple(values.shape)) if labels.kind == "array" else labels
+
+
+def _in_memory(X: Any) -> Array | StoredData:
     kinds = [("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray")]
-    if any(_is_instance(X, *kind) for kind in kinds):
-        return _sparse(X), Labels.bare(X.shape)
+    if any(is_instance(X, *kind) for kind in kinds):
+        return _sparse(X)
     if not isinstance(X, np.ndarray) and hasattr(X, "__dlpack__") and hasattr(X, "device"):
         from seqfactor.numerics.device import on_device
 
-        return on_device(X), Labels.bare(tuple(X.shape))
+        return on_device(X)
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
-        values = np.asarray(X)
+        return np.asarray(X)
     except ValueError as error:
         raise InputError("The rows differ in length. Pad the short ones with NaN.") from error
-    return values, Labels.bare(values.shape)
 
 
 def descriptions(X: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -215,9 +225,9 @@ def replaced(X: Any, values: Array, changed: Array) -> Any:
             kind = X.dtypes.iloc[k]
             X.isetitem(k, pd.array(values[:, k], kind if kind.kind == "f" else "float64"))
         return X
-    if _is_instance(X, "xarray", "DataArray"):
+    if is_instance(X, "xarray", "DataArray"):
         return X.copy(data=replaced(X.data, values, changed))
-    if _is_instance(X, "anndata", "AnnData"):
+    if is_instance(X, "anndata", "AnnData"):
         X = X.to_memory(copy=True)
         X.X = replaced(X.X, values, changed)
         return X
@@ -237,7 +247,7 @@ def in_order_of(result: Any, X: Any) -> Any:
         return result.loc[
             slice(None) if same[0] else X.index, slice(None) if same[1] else X.columns
         ]
-    if _is_instance(X, "xarray", "DataArray") and set(X.dims) == set(result.dims):
+    if is_instance(X, "xarray", "DataArray") and set(X.dims) == set(result.dims):
         return result.transpose(*X.dims).reindex_like(X)
     return result
 

@@ -1,5 +1,7 @@
 """The converter for tables and tensors: from what the user gave to checked, bare data."""
 
+from collections.abc import Iterator
+from functools import partial
 from math import isnan, prod
 from typing import Any
 
@@ -7,17 +9,24 @@ import numpy as np
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.labels import Labels, as_array, match, strip, unwrap
+from seqfactor.numerics.chunked import ChunkedData, ChunkedGaps, first_cell, surveyed
+from seqfactor.numerics.chunks import Chunks
 from seqfactor.numerics.data import DenseData
-from seqfactor.numerics.masked import MaskedData, StoredData, weighted
+from seqfactor.numerics.masked import MaskedData, StoredData, weighted, zero_filled
 from seqfactor.numerics.products import Array
 
 
-def numeric(X: Any, keep_storage: bool = False, allow_complex: bool = False) -> tuple[Any, Labels]:
+def numeric(
+    X: Any, keep_storage: bool = False, allow_complex: bool = False, by_chunks: bool = False
+) -> tuple[Any, Labels]:
     """The values of ``X`` as a non-empty array of real numbers, and its labels.
 
-    With ``keep_storage``, large sparse data and GPU arrays come back as data for the solvers.
+    With ``keep_storage``, large sparse data and GPU arrays come back as data for the solvers; and
+    with ``by_chunks``, so do Dask arrays and large ones on disk.
     """
-    values, labels = unwrap(X) if keep_storage else strip(X)
+    values, labels = unwrap(X, by_chunks) if keep_storage else strip(X)
+    if isinstance(values, Chunks):
+        return _surveyed(values, labels), labels
     if not isinstance(values, np.ndarray):
         return values, labels
     if values.dtype.kind == "c":
@@ -28,6 +37,8 @@ def numeric(X: Any, keep_storage: bool = False, allow_complex: bool = False) -> 
             raise InputError(f"Complex data must be complete, and these hold {found}.")
     if values.ndim == 0:
         hint = " To analyse a file, pass seqfactor.read(path)." if isinstance(X, str) else ""
+        if isinstance(X, Iterator):
+            hint = " It can be read only once: use a streaming model, such as OnlinePCA."
         raise InputError(f"Expected an array or a table, and got {type(X).__name__}.{hint}")
     if values.dtype.kind not in "biufc":
         try:
@@ -45,6 +56,26 @@ def numeric(X: Any, keep_storage: bool = False, allow_complex: bool = False) -> 
     return values, labels
 
 
+def _surveyed(chunks: Chunks, labels: Labels) -> ChunkedData | ChunkedGaps:
+    """Read the chunks once, to refuse what no model can take."""
+    data = surveyed(chunks)
+    census = zero_filled(data).census  # type: ignore[attr-defined]
+    if np.isnan(census.lowest):
+        raise InputError("Every value is missing (NaN), so there is nothing to analyse.")
+    if np.isinf([census.lowest, census.highest]).any():
+        raise InputError(
+            f"The data hold {describe_chunks(chunks, np.isinf, labels, 'infinite value')}. "
+            "Replace infinity with NaN to treat it as missing."
+        )
+    return data
+
+
+def describe_chunks(chunks: Chunks, flag: Any, labels: Labels, noun: str) -> str:
+    """`describe_cells` for the cells that ``flag(values)`` marks."""
+    count, first = first_cell(chunks, flag)
+    return f"{counted(count, noun)}, the first at {labels.cell(first)}"
+
+
 def describe_cells(flagged: Array, labels: Labels, noun: str) -> str:
     """``3 infinite values, the first at (0, 2)``."""
     first = np.unravel_index(np.argmax(flagged), flagged.shape)
@@ -57,8 +88,14 @@ def refuse_negative(values: Any, labels: Labels, name: str, remedy: str) -> None
     else:
         lowest = getattr(values, "filled", values).lowest()
     if -np.inf < lowest < 0:
-        small = isinstance(values, np.ndarray) or prod(values.shape) < 1e8
-        found = describe_cells(as_array(values) < 0, labels, "negative value") if small else lowest
+        if hasattr(values, "chunks"):
+            found: Any = describe_chunks(
+                values.chunks, partial(np.greater, 0), labels, "negative value"
+            )
+        elif isinstance(values, np.ndarray) or prod(values.shape) < 1e8:
+            found = describe_cells(as_array(values) < 0, labels, "negative value")
+        else:
+            found = lowest
         raise InputError(f"Negative values in data passed to {name}: {found}. {remedy}")
 
 
@@ -130,6 +167,11 @@ def to_data(values: Array | StoredData, labels: Labels) -> tuple[StoredData, flo
     if not isinstance(values, np.ndarray):
         if 1e-60 < values.sum_squares < 1e60:
             return values, 1.0
+        if hasattr(values, "chunks"):
+            census = zero_filled(values).census  # type: ignore[attr-defined]
+            largest = max(abs(census.lowest), abs(census.highest)) or 1.0
+            scales = [np.full(n, 1.0 if d else 1 / largest) for d, n in enumerate(values.shape)]
+            return values.scaled(scales), float(largest)
         values = as_array(values)
     with np.errstate(over="ignore", invalid="ignore"):
         dense = DenseData(values)

@@ -9,6 +9,8 @@ from seqfactor.numerics.data import CompleteData, DenseData, Equations, shared_g
 from seqfactor.numerics.products import Array, Factors, mode_product, unfold
 from seqfactor.numerics.svd import rough_basis
 
+_LARGE = 2**24  # cells
+
 
 def speed(shape: Sequence[int], axis: int) -> int:
     """How quickly an axis is reduced: the first and the last take one large product."""
@@ -29,6 +31,9 @@ def compress(
     longest, second, *others = sorted(
         range(len(shape)), key=lambda axis: -shape[axis] * speed(shape, axis)
     )
+    reduced = prod(shape) // shape[second] * widths[second]
+    if others and reduced > max(_LARGE, 2 * shape[longest] * prod(widths) // widths[longest]):
+        return _in_three_passes(data, widths, longest, rng)
     turns = [(longest, second), (second, longest)]
     if not others and shape[second] <= 128:
         bases, turns = {second: rough_basis(data.gram(second), widths[second], rng)}, turns[1:]
@@ -46,6 +51,25 @@ def compress(
         core = mode_product(core, basis, axis)
         bases[axis] = basis @ bases[axis] if axis == second else basis
     return core, [bases[axis] for axis in range(len(shape))]
+
+
+def _in_three_passes(
+    data: CompleteData, widths: Array, longest: int, rng: np.random.Generator
+) -> tuple[Array, Factors]:
+    """`compress` for data that are still large once only the second longest axis is reduced."""
+    others = [axis for axis in range(len(widths)) if axis != longest]
+
+    def across(basis: Array) -> tuple[Array, dict[int, Array]]:
+        core, bases = data.mode_product(basis, longest), {}
+        for axis in others:
+            bases[axis] = rough_basis(unfold(core, axis), widths[axis], rng)
+            core = mode_product(core, bases[axis], axis)
+        return core, bases
+
+    bases = across(rng.standard_normal((widths[longest], data.shape[longest])))[1]
+    basis = rough_basis(unfold(data.reduced(bases), longest), widths[longest], rng)
+    core, bases = across(basis)
+    return core, [bases.get(axis, basis) for axis in range(len(widths))]
 
 
 class CompressedData:

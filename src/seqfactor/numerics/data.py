@@ -6,6 +6,7 @@ the small results, so another kind of storage needs only to supply the same prod
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from math import prod
 from typing import NamedTuple, Protocol
@@ -84,6 +85,7 @@ class CompleteData(ABC):
     shape: tuple[int, ...]
     sum_squares: float
     quadratic = True
+    lies_apart = False  # on disk or with workers, so that a copy of it may not fit
 
     @abstractmethod
     def contract_leading(self, block: Array) -> Array:
@@ -125,6 +127,29 @@ class CompleteData(ABC):
         result = self.to_array() * first
         result *= prod(others)
         return DenseData(result)
+
+    def reduced(self, matrices: dict[int, Array]) -> Array:
+        """`mode_product` along each of these axes, from the one that shrinks the array most."""
+        first, *others = sorted(matrices, key=lambda d: len(matrices[d]) / self.shape[d])
+        array = self.mode_product(matrices[first], first)
+        for axis in others:
+            array = mode_product(array, matrices[axis], axis)
+        return array
+
+    def gram_times(self, block: Array, shift: Array | None = None) -> Array:
+        """``block @ X.T @ X`` for a matrix, with any ``shift`` taken from each of its rows."""
+        scores = self.contract_trailing(block)
+        if shift is None:
+            return self.contract_leading(scores)
+        scores -= (block @ shift)[:, None]
+        return self.contract_leading(scores) - np.outer(scores.sum(axis=1), shift)
+
+    def column_sums(self) -> Array:
+        return self.contract_leading(np.ones((1, self.shape[0])))[0]
+
+    def rows(self, spans: Sequence[slice]) -> CompleteData:
+        """Some runs of a matrix's rows, for `gram_times`."""
+        raise NotImplementedError
 
     def sums(self) -> list[Array]:
         """For each axis, the sum of the slice at each position."""
@@ -236,6 +261,9 @@ class DenseData(CompleteData):
     def to_array(self) -> Array:
         return _double(self.values)
 
+    def rows(self, spans: Sequence[slice]) -> DenseData:
+        return DenseData(np.vstack([self.values[span] for span in spans]), 1.0)
+
     def transposed(self) -> DenseData:
         return DenseData(self.values.T, self.sum_squares)
 
@@ -263,9 +291,9 @@ class CentredData(CompleteData):
     """A matrix less the mean of each column, subtracted inside each product."""
 
     def __init__(self, data: CompleteData) -> None:
-        self.raw, self.shape = data, data.shape
+        self.raw, self.shape, self.lies_apart = data, data.shape, data.lies_apart
         n_rows = data.shape[0]
-        self.mean = data.contract_leading(np.ones((1, n_rows)))[0] / n_rows
+        self.mean = data.column_sums() / n_rows
         self.sum_squares = data.sum_squares - n_rows * float(self.mean @ self.mean)
 
     def contract_leading(self, block: Array) -> Array:
@@ -278,6 +306,14 @@ class CentredData(CompleteData):
 
     def mode_product(self, matrix: Array, axis: int) -> Array:
         return self.contract_trailing(matrix).T if axis else self.contract_leading(matrix)
+
+    def gram_times(self, block: Array, shift: Array | None = None) -> Array:
+        return self.raw.gram_times(block, self.mean if shift is None else self.mean + shift)
+
+    def rows(self, spans: Sequence[slice]) -> CentredData:
+        part = copy(self)
+        part.raw = self.raw.rows(spans)
+        return part
 
     def gram(self, axis: int) -> Array:
         gram = self.raw.gram(axis)

@@ -51,8 +51,7 @@ class DeviceData(CompleteData):
         return self._fetch(self._trailing(self._send(block)))
 
     def mode_product(self, matrix: Array, axis: int) -> Array:
-        values = self.xp.reshape(self.flat, self.shape)
-        return self._fetch(mode_product(values, self._send(matrix), axis, self.xp))
+        return self.reduced({axis: matrix})
 
     def gram(self, axis: int) -> Array:
         matrix = self._matrix(self.shape[0])
@@ -92,6 +91,23 @@ class DeviceData(CompleteData):
 
     def transposed(self) -> DeviceData:
         return DeviceData(self._matrix(self.shape[0]).T)
+
+    def rows(self, spans: Sequence[slice]) -> DeviceData:
+        return DeviceData(self.xp.concat([self._matrix(self.shape[0])[span, :] for span in spans]))
+
+    def gram_times(self, block: Array, shift: Array | None = None) -> Array:
+        scores = self._trailing(self._send(block))
+        if shift is None:
+            return self._fetch(self._leading(scores))
+        scores = scores - self._send(block @ shift)[:, None]
+        sums = self._fetch(self.xp.sum(scores, axis=1))
+        return self._fetch(self._leading(scores)) - np.outer(sums, shift)
+
+    def reduced(self, matrices: dict[int, Array]) -> Array:
+        array = self.xp.reshape(self.flat, self.shape)
+        for axis in sorted(matrices, key=lambda d: len(matrices[d]) / self.shape[d]):
+            array = mode_product(array, self._send(matrices[axis]), axis, self.xp)
+        return self._fetch(array)
 
     def minus(self, row: Array) -> DeviceData:
         return DeviceData(self._matrix(self.shape[0]) - self._send(row))

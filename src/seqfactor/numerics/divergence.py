@@ -7,12 +7,21 @@ cell of the model does, the true curvature stays under twice the assumed, and th
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from seqfactor.numerics.chunked import (
+    ChunkedData,
+    ChunkedGaps,
+    by_factors,
+    by_positions,
+    held,
+    with_gaps,
+)
+from seqfactor.numerics.chunks import dense
 from seqfactor.numerics.data import BLOCK_CELLS, CompleteData, DenseData, Equations
 from seqfactor.numerics.kernels import compiled, pair_products, unpack_pairs
 from seqfactor.numerics.masked import MaskedData, StoredData, weights_of, zero_filled
@@ -95,6 +104,8 @@ def divergence_of(
 
     Unless ``precise``, large arrays of counts are worked on in single precision.
     """
+    if isinstance(data, ChunkedData | ChunkedGaps):
+        return _ChunkedDivergence(data, beta, mean, precise)
     if isinstance(data, DenseData) and beta:
         sample = data.values.ravel(order="K")[:: 1 + data.n_stored // 100_003]
         data = SparseData.from_dense(data.values) if np.mean(sample != 0) < 0.05 else data
@@ -124,12 +135,16 @@ class _DenseDivergence(Divergence):
         self.weights = (
             matrix(weights_of(self.plain)) if isinstance(self.plain, MaskedData) else None
         )
-        self.constant = 0.0
+        self.__dict__.pop("constant", None)
+
+    @cached_property
+    def constant(self) -> float:
+        total = -self.beta * self.values.sum(dtype=float)
         for _, x, weights in self._blocks():
             plain = x if self.weights is None else x / np.where(weights > 0, weights, 1)
-            logs = np.log(np.maximum(plain, np.finfo(dtype).tiny))
-            self.constant += inner(x, logs) if self.beta else -np.sum(weights * (logs + 1))
-        self.constant -= self.beta * self.values.sum(dtype=float)
+            logs = np.log(np.maximum(plain, np.finfo(self.dtype).tiny))
+            total += inner(x, logs) if self.beta else -np.sum(weights * (logs + 1))
+        return float(total)
 
     def _blocks(self) -> Iterator[tuple[slice, Array, Any]]:
         height = max(1, 8 * BLOCK_CELLS // self.values[0].nbytes)
@@ -200,21 +215,29 @@ class _Contraction:
         return contract_others(self.partial.astype(np.float64, copy=False), self.own, self.keep)
 
 
+def _sorted_along(data: SparseData, axis: int) -> tuple[Array, Array, Array]:
+    """Where each slice's cells begin, their places on the other axes, and their values."""
+    length = data.shape[axis]
+    order = np.argsort(data.coords[axis].astype(np.min_scalar_type(length)), kind="stable")
+    others = np.delete(data.coords + data.offsets[:-1, None].astype(np.int32), axis, 0)
+    bounds = np.r_[0, np.cumsum(np.bincount(data.coords[axis], minlength=length))]
+    return bounds, others.take(order, 1), data.values[order]
+
+
 class _SparseCounts(Divergence):
     def __init__(self, data: SparseData, mean: float) -> None:
         super().__init__(data, 1, mean)
         self.data = data
-        self.constant = data.values @ (np.log(data.values + (data.values == 0)) - 1)
-        self.by_axis = []
-        for axis, length in enumerate(data.shape):
-            order = np.argsort(data.coords[axis].astype(np.min_scalar_type(length)), kind="stable")
-            others = np.delete(data.coords + data.offsets[:-1, None].astype(np.int32), axis, 0)
-            bounds = np.r_[0, np.cumsum(np.bincount(data.coords[axis], minlength=length))]
-            self.by_axis.append((bounds, others.take(order, 1), data.values[order]))
+        self.by_axis = cache(partial(_sorted_along, data))
+
+    @cached_property
+    def constant(self) -> float:
+        values = self.data.values
+        return float(values @ (np.log(values + (values == 0)) - 1))
 
     def derivatives(self, factors: Factors, axis: int) -> tuple[Array, Array]:
         rows, first = stacked(factors), self.data.offsets[axis]
-        (bounds, others, counts), rank = self.by_axis[axis], len(factors[0])
+        (bounds, others, counts), rank = self.by_axis(axis), len(factors[0])
         gram = np.zeros((self.shape[axis], rank, rank))
 
         def work(start: int, stop: int) -> None:
@@ -230,6 +253,37 @@ class _SparseCounts(Divergence):
         logs = np.log(self.data.model_values(factors) + self.tiny)
         fit = inner(self.data.values, logs)  # BLAS's threads would spin on, in the way of ours
         return float(self.constant + np.sum(_totals(factors, -1)) - fit)
+
+
+class _ChunkedDivergence(Divergence):
+    """Each chunk is its own small problem, with the whole's mean."""
+
+    def __init__(
+        self, data: ChunkedData | ChunkedGaps, beta: int, mean: float, precise: bool
+    ) -> None:
+        super().__init__(data, beta, mean)
+        self.chunks = data.chunks
+        self.of = partial(_of_chunk, isinstance(data, MaskedData), beta, mean, precise)
+
+    def derivatives(self, factors: Factors, axis: int) -> tuple[Array, Array]:
+        return by_positions(self.chunks, partial(_chunk_derivatives, self.of), factors, axis)
+
+    def divergence(self, factors: Factors) -> float:
+        return float(by_factors(self.chunks, _chunk_divergence, factors, self.of))
+
+
+def _of_chunk(gaps: bool, beta: int, mean: float, precise: bool, block: Any) -> Divergence:
+    data = with_gaps(block) if gaps else held(block if beta else dense(block))
+    return divergence_of(data, beta, mean, precise)
+
+
+def _chunk_derivatives(of: Any, block: Any, factors: Factors, axis: int) -> tuple[Array, Array]:
+    gram, down = of(block).derivatives(factors, axis)
+    return gram, np.broadcast_to(down, factors[axis].shape)
+
+
+def _chunk_divergence(block: Any, factors: Factors, of: Any) -> float:
+    return float(of(block).divergence(factors))
 
 
 @compiled

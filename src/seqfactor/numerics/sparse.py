@@ -11,14 +11,16 @@ import scipy.sparse
 from seqfactor.numerics.data import BLOCK_CELLS, CompleteData, shared_grams
 from seqfactor.numerics.kernels import compiled
 from seqfactor.numerics.products import Array, Factors
+from seqfactor.numerics.sparse_rows import SparseRows
 from seqfactor.numerics.threads import in_parts
 
 
 class SparseData(CompleteData):
     """An array of any number of axes, given by the positions and values of distinct cells."""
 
-    def __init__(self, coords: Array, values: Array, shape: tuple[int, ...]) -> None:
-        self.coords = np.ascontiguousarray(coords, np.int32)
+    def __init__(self, coords: Array | None, values: Array, shape: tuple[int, ...]) -> None:
+        if coords is not None:
+            self.coords = np.ascontiguousarray(coords, np.int32)
         self.values, self.shape = np.ascontiguousarray(values, np.float64), shape
         with np.errstate(over="ignore"):
             self.sum_squares = float(self.values @ self.values)
@@ -29,6 +31,26 @@ class SparseData(CompleteData):
     def from_dense(cls, array: Array) -> SparseData:
         where = np.nonzero(array)
         return cls(np.array(where), array[where], array.shape)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> SparseData:
+        """A matrix, whose compressed rows are used where they lie."""
+        matrix = scipy.sparse.csr_array(matrix)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        data = cls(None, matrix.data, matrix.shape)
+        cells = data.values, matrix.indices, matrix.indptr
+        data._matrices[matrix.shape[0]] = scipy.sparse.csr_array(cells, matrix.shape)
+        return data
+
+    @cached_property
+    def coords(self) -> Array:
+        return np.array(self.as_scipy().tocoo(copy=False).coords, np.int32)
+
+    @cached_property
+    def _rows(self) -> SparseRows:
+        return SparseRows(self.as_scipy())
 
     def to_array(self) -> Array:
         array = np.zeros(self.shape)
@@ -74,12 +96,27 @@ class SparseData(CompleteData):
         return self._matrix(self.shape[0])
 
     def contract_leading(self, block: Array) -> Array:
+        if len(self.shape) == 2 and len(block) > 2:
+            return self._rows.sweep(None, block, True)
         return np.ascontiguousarray(block @ self._matrix(block.shape[1]))
 
     def contract_trailing(self, block: Array) -> Array:
+        if len(self.shape) == 2 and len(block) > 2:
+            self._rows.sweep(block, scores := np.zeros((len(block), self.shape[0])), False)
+            return scores
         return np.ascontiguousarray((self._matrix(prod(self.shape) // block.shape[1]) @ block.T).T)
 
+    def gram_times(self, block: Array, shift: Array | None = None) -> Array:
+        shift = np.zeros(self.shape[1]) if shift is None else shift
+        scores = np.repeat(-(block @ shift)[:, None], self.shape[0], axis=1)
+        return self._rows.sweep(block, scores, True) - np.outer(scores.sum(axis=1), shift)
+
+    def rows(self, spans: Sequence[slice]) -> SparseData:
+        return SparseData.from_scipy(self.as_scipy()[np.r_[*spans]])
+
     def mode_product(self, matrix: Array, axis: int) -> Array:
+        if len(self.shape) == 2:
+            return self.contract_trailing(matrix).T if axis else self.contract_leading(matrix)
         others = [other for other in range(len(self.shape)) if other != axis]
         rest = [self.shape[other] for other in others]
         cells = (self._index(others), self.coords[axis])
@@ -89,8 +126,8 @@ class SparseData(CompleteData):
     def gram(self, axis: int) -> Array:
         matrix = self._matrix(self.shape[0])
         matrix = matrix if axis == 1 else matrix.T.tocsr()
-        if len(self.values) < 0.03 * prod(self.shape):
-            return (matrix.T @ matrix).toarray()
+        if len(self.values) < 0.15 * prod(self.shape):
+            return SparseRows(matrix).gram()
         result = np.zeros((matrix.shape[1], matrix.shape[1]))
         for _, part in _dense_rows(matrix, max(BLOCK_CELLS, 2 * result.size)):
             result += part.T @ part
@@ -106,6 +143,9 @@ class SparseData(CompleteData):
 
     def mttkrps(self, factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
         for axis in axes:
+            if len(self.shape) == 2:
+                yield (self.contract_leading if axis else self.contract_trailing)(factors[1 - axis])
+                continue
             result = np.zeros((self.shape[axis], len(factors[0])))
             _mttkrp(self.coords, self.values, stacked(factors), self.offsets, axis, result)
             yield np.ascontiguousarray(result.T)

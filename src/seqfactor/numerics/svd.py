@@ -85,23 +85,27 @@ def truncated_svd(
     rng: np.random.Generator,
     tol: float = 1e-6,
     scale: float | None = None,
+    pairs: Callable[[], tuple[Array, Array]] | None = None,
 ) -> tuple[Array, Array, Array]:
     """The leading singular triplets of a matrix: left vectors, values and right vectors.
 
     Vectors are rows. ``tol`` stops the iteration that large matrices need; 0 runs it to
     rounding error. ``scale`` is the sum of squares that sets the products' rounding error, if
-    that is more than the data's own, as it is when they are centred implicitly.
+    that is more than the data's own, as it is when they are centred implicitly. ``pairs`` is
+    another way to the leading eigenpairs of the Gram matrix of the columns.
     """
     short = min(data.shape)
-    side = 1 if data.shape[1] == short else 0
+    side = 1 if data.shape[1] == short or pairs else 0
     across, back = data.contract_trailing, data.contract_leading
     if side == 0:
         across, back = back, across
 
     few = 8 * (rank + 8) <= short
-    if few and short > 50 * (rank + 8):
-        total = data.sum_squares
-        values, vectors = _lanczos(lambda v: back(across(v)), short, rank, tol, rng, total)
+    if pairs:
+        values, vectors = pairs()
+    elif few and short > 50 * (rank + 8):
+        times = data.gram_times if side else lambda block: back(across(block))
+        values, vectors = _lanczos(times, short, rank, tol, rng, data.sum_squares)
     elif few and short > 200:
         gram = data.gram(side)
         values, vectors = _lanczos(lambda v: v @ gram, short, rank, 1e-6 * tol, rng)
@@ -112,7 +116,7 @@ def truncated_svd(
     if values[-1] > _SQUARING_LIMIT * (scale or data.sum_squares):
         singular = np.sqrt(values)
         others = across(vectors / singular[:, None])
-    elif few:
+    elif few or data.lies_apart:
         others, singular, vectors = _refine(across, back, vectors, rng)
     else:
         matrix = np.vstack([block for _, block in data.blocks(data.shape[0])])

@@ -109,6 +109,7 @@ class PCA(Penalised):
 
     tables_only: ClassVar[bool] = True
     identifiable: ClassVar[bool] = False
+    by_chunks: ClassVar[bool] = True
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         places, plan = self._plan(data, labels, unit)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from math import prod, sqrt
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from seqfactor.numerics import blocks
 from seqfactor.numerics.components import degeneracy, fix_signs, is_redundant, normalise
 from seqfactor.numerics.data import Data
 from seqfactor.numerics.divergence import BETAS, SURPRISE, Divergence, divergence_of
-from seqfactor.numerics.masked import MaskedData, StoredData
+from seqfactor.numerics.masked import MaskedData, StoredData, zero_filled
 from seqfactor.numerics.products import Array, Factors
 from seqfactor.numerics.regulariser import Regulariser, spread
 
@@ -69,6 +69,8 @@ class Polyadic(Penalised):
     accelerate: Flag = True
     random_state: Seed = None
 
+    by_chunks: ClassVar[bool] = True
+
     @abstractmethod
     def _nonnegative_axes(self, labels: Labels) -> list[int]: ...
 
@@ -88,7 +90,8 @@ class Polyadic(Penalised):
         super()._check_values(values, labels)
         if self.loss != "frobenius":
             refuse_negative(values, labels, f"loss={self.loss!r}", "Use loss='frobenius'.")
-        if self.loss == "is" and (zero := as_array(values) == 0).any():
+        positive = hasattr(values, "chunks") and zero_filled(values).lowest() > 0  # type: ignore[attr-defined]
+        if self.loss == "is" and not positive and (zero := as_array(values) == 0).any():
             raise InputError(
                 f"loss='is' needs values above 0, and the data hold "
                 f"{describe_cells(zero, labels, 'zero')}. Add a small floor, or use loss='kl'."

@@ -90,6 +90,7 @@ class Tucker(Multilinear):
 
     takes_complex: ClassVar[bool] = True
     keeps_storage: ClassVar[bool] = True
+    by_chunks: ClassVar[bool] = True
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         refuse_rtol_with_gaps(self.rtol, data)

@@ -1,0 +1,82 @@
+"""`chunked`: how an array is to be read."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from seqfactor.core.errors import InputError
+from seqfactor.core.labels import split_labels
+from seqfactor.core.parameters import POSITIVE_INT, optional
+from seqfactor.core.storage import Placed, chunks_of, ledger_for
+from seqfactor.numerics.chunks import Chunks, Where
+
+
+def _transformed(transform: Callable[[Any], Any], block: Any, where: Where) -> Any:
+    found = transform(block.astype(np.float64))
+    if getattr(found, "shape", None) != block.shape:
+        raise InputError(
+            f"transform must keep a chunk's shape, and made {getattr(found, 'shape', found)} of "
+            f"{block.shape}."
+        )
+    return scipy.sparse.csr_array(found) if scipy.sparse.issparse(found) else np.asarray(found)
+
+
+def chunked(
+    X: Any,
+    memory: float | str | None = None,
+    *,
+    chunk_size: int | None = None,
+    transform: Callable[[Any], Any] | None = None,
+) -> Placed:
+    """Have an array read a chunk at a time, within a memory budget.
+
+    Estimators do this by themselves, with a budget of 1 GB, for a large memory map, HDF5 or Zarr
+    array or backed AnnData, and for any Dask array. Call it to set the budget, or to transform the
+    values on the way. Nothing is read until a model asks.
+
+    Parameters
+    ----------
+    X : array
+        Any input of an estimator, or anything with ``shape`` and ``dtype`` that takes slices.
+    memory : number of bytes or text such as "2GB", optional
+        For the chunks and the work on them; the factors come on top. Once it is given, a model or
+        option that would hold more of the data than this is refused.
+    chunk_size : int, optional
+        The positions in a chunk, which else follow from the budget, or from Dask's own chunks.
+    transform : function, optional
+        It gets a float64 copy of some whole rows, as an array or a SciPy sparse array, and returns
+        one of the same shape. Each row's result may depend on that row alone.
+
+    Returns
+    -------
+    An input for any estimator. Its ``n_passes`` counts how often the data have been read.
+
+    Examples
+    --------
+    >>> import numpy as np, seqfactor as sf
+    >>> counts = np.random.default_rng(0).poisson(2, (5000, 40))
+    >>> data = sf.chunked(counts, "1MB", transform=np.log1p)
+    >>> sf.PCA(3).fit_transform(data).shape, data.n_passes
+    ((5000, 3), 3.0)
+    """
+    optional(POSITIVE_INT).check("chunk_size", chunk_size)
+    source, labels = split_labels(X)
+    if scipy.sparse.issparse(source) and source.ndim == 2:
+        source = source if source.format == "csc" else source.tocsr()
+    steps: Any = ()
+    if isinstance(source, Chunks):
+        source, steps = source.source, source.steps
+    if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
+        raise InputError(
+            f"chunked takes an array that can be read again, and got {type(X).__name__}. For "
+            "batches that come only once, use a streaming model such as OnlinePCA."
+        )
+    chunks = chunks_of(source, ledger_for(memory, chunk_size))
+    for step in steps:
+        chunks = chunks.through(step)
+    if transform is not None:
+        chunks = chunks.along(0).through(partial(_transformed, transform))
+    return Placed(chunks, labels)

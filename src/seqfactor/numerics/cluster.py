@@ -1,0 +1,131 @@
+"""Chunks that lie with Dask's workers. Work runs on whichever client, or scheduler, is active."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import batched, pairwise
+from math import prod
+from typing import Any, Self
+
+import dask
+import numpy as np
+import scipy.sparse
+from dask.sizeof import sizeof
+
+from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, dense, read, worked
+from seqfactor.numerics.products import Array
+
+_FAN = 8  # results that one task joins. The tree is fixed, so the sum is the same on any cluster
+
+
+def _client() -> Any:
+    try:
+        from distributed import default_client
+
+        return default_client()
+    except ImportError, ValueError:
+        return None
+
+
+def _constant(value: Any) -> Any:
+    """Part of the graph, which the scheduler keeps. What is scattered would die with its worker."""
+    return dask.delayed(value, traverse=False)
+
+
+def _task(pieces: list[Any], axis: int, where: Where, steps: Any, job: Any, *own: Any) -> Any:
+    first, *others = (read(piece, (slice(None),) * piece.ndim) for piece in pieces)
+    if others:
+        stack = scipy.sparse.hstack if axis else scipy.sparse.vstack
+        sparse = scipy.sparse.issparse(first)
+        first = stack([first, *others], "csr") if sparse else np.concatenate([first, *others], axis)
+    return worked(first, where, steps, job[0], *own, *job[1])
+
+
+def _cut(block: Any, axis: int, start: int, stop: int) -> Any:
+    return block[(slice(None),) * axis + (slice(start, stop),)]
+
+
+def _as_it_is(block: Any) -> Any:
+    return block
+
+
+def _joined(join: Any, *results: Any) -> Any:
+    return reduce(join, results)
+
+
+@dataclass(frozen=True, eq=False)
+class DaskChunks(Chunks):
+    """The source is a Dask array. ``placed`` holds its blocks for each axis of cutting."""
+
+    placed: dict[int, tuple[Array, list[Any]]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, array: Any, ledger: Ledger) -> Self:
+        axis = int(np.argmax(array.numblocks))
+        sparse = scipy.sparse.issparse(array._meta)
+        return cls(array, ledger, axis, 0.1 if sparse else None)
+
+    def _blocks(self) -> tuple[Array, list[Any]]:
+        """The edges of the chunks, and their tasks. They stay on the workers if they fit."""
+        if (axis := self.stored_axis) not in self.placed:
+            array = self.source
+            if prod(array.numblocks) > array.numblocks[axis] or self.ledger.height:
+                height = max(prod(array.chunksize) * array.shape[axis] // array.size, 1)
+                sizes = dict.fromkeys(range(array.ndim), -1) | {axis: self.ledger.height or height}
+                array = array.rechunk(sizes)
+            if (client := _client()) is not None:
+                workers = client.scheduler_info(-1)["workers"].values()
+                room = sum(worker["memory_limit"] or np.inf for worker in workers)
+                if array.nbytes * (self.density or 1) * (1 + len(self.placed)) < 0.5 * room:
+                    array = array.persist()
+            edges = np.cumsum([0, *array.chunks[axis]])
+            self.placed[axis] = edges, list(array.to_delayed().ravel())
+        return self.placed[axis]
+
+    def _all_spans(self) -> tuple[slice, ...]:
+        return tuple(slice(a, b) for a, b in pairwise(self._blocks()[0].tolist()) if b > a)
+
+    def _pieces(self, span: slice) -> list[Any]:
+        """The blocks that make up a run. Each is cut where it lies."""
+        edges, blocks = self._blocks()
+        first, last = np.searchsorted(edges, [span.start, span.stop - 1], "right") - 1
+        found = []
+        for k in range(first, last + 1):
+            start, stop = max(span.start, edges[k]), min(span.stop, edges[k + 1])
+            if stop - start == edges[k + 1] - edges[k]:
+                found.append(blocks[k])
+            else:
+                cut = self.stored_axis, int(start - edges[k]), int(stop - edges[k])
+                found.append(dask.delayed(_cut)(blocks[k], *cut))
+        return found
+
+    def fold(
+        self,
+        work: Callable[..., Any],
+        *shared: Any,
+        sliced: Sequence[Array] = (),
+        before: int = 0,
+        join: Callable[[Any, Any], Any] = added,
+    ) -> Any:
+        self._count_pass()
+        steps, job, tasks = _constant(self.steps), _constant((work, shared)), []
+        for span in self.spans:
+            where = self._where(span, before)
+            own = (np.ascontiguousarray(part[..., span]) for part in sliced)
+            pieces = self._pieces(where[self.stored_axis])
+            tasks.append(dask.delayed(_task)(pieces, self.stored_axis, where, steps, job, *own))
+        while len(tasks) > 1:
+            groups = batched(tasks, _FAN, strict=False)
+            tasks = [dask.delayed(_joined)(join, *group) for group in groups]
+        with self.ledger.watch(1) as progress, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            result = tasks[0].compute(optimize_graph=False)
+            if progress is not None:
+                progress.advance()
+        self.ledger.sent += sizeof([*shared, *sliced, result])
+        return result
+
+    def fetch(self, span: slice) -> Any:
+        parts = replace(self, chosen=(span,)).each(_as_it_is)
+        return parts[0] if self.density else dense(parts[0])
