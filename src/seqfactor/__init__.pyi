@@ -1,5 +1,4 @@
 from .core.catalogue import catalogue as catalogue
-from .core.chunking import chunked as chunked
 from .core.driver import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.errors import SeqfactorWarning as SeqfactorWarning
@@ -91,6 +90,7 @@ from .diagnostics.scores import degeneracy_score as degeneracy_score
 from .diagnostics.scores import factor_match_score as factor_match_score
 from .diagnostics.sinusoids import sinusoid_effect as sinusoid_effect
 from .io.categorical import read_rows as read_rows
+from .io.chunking import chunked as chunked
 from .io.models import load as load
 from .io.models import save as save
 from .io.reading import read as read

@@ -24,7 +24,7 @@ Data = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, xlsx, npy, npz, mat, h5ad, HDF5, netCDF, WAV or FLAC file.",
+        help="A CSV, TSV, xlsx, npy, npz, mat, h5ad, HDF5, netCDF, Zarr, WAV or FLAC file.",
     ),
 ]
 Force = Annotated[bool, Option("--force", help="Replace results that already exist.")]
@@ -37,6 +37,13 @@ Parameters = Annotated[
     list[str] | None,
     Option("-p", "--param", metavar="KEY=VALUE", help="A parameter. May be repeated."),
 ]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="A larger array stays on disk; 1GB if not given.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers see the file.")
+]
+Device = Annotated[str | None, Option(metavar="NAME", help="A PyTorch device, such as cuda.")]
 Seed = Annotated[int, Option(metavar="N", help="The random seed.")]
 
 
@@ -126,6 +133,9 @@ def analyze(
     color: Annotated[
         str | None, Option(metavar="NAME", help="The metadata column to colour by.")
     ] = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    device: Device = None,
     seed: Seed = 0,
     out: Annotated[
         Path | None,
@@ -141,6 +151,7 @@ def analyze(
     settings |= {"log": log, "clr": clr, "center": center, "scale": scale}
     settings |= {"loss": loss, "coordinates": coordinates, "bootstrap": bootstrap}
     settings |= {"spectrogram": spectrogram, "window": window}
+    settings |= {"memory": memory, "scheduler": scheduler, "device": device}
     settings["smooth"] = smooth and literal(smooth)
     settings["interactions"] = (
         int(interactions) if interactions and interactions.isdigit() else interactions
@@ -330,6 +341,9 @@ def fit(
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     parameters: Parameters = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    device: Device = None,
     seed: Seed = 0,
     force: Force = False,
     *,
@@ -339,12 +353,14 @@ def fit(
     from seqfactor.core.catalogue import find_estimator
     from seqfactor.io.writing import check_outputs
     from seqfactor.workflows.models import fit_file
+    from seqfactor.workflows.placing import Site
 
     model = find_estimator(name)()
     given, inputs = settings_for(model, parameters or [])
     check_outputs(data, {"--out": out}, force)
     seeded = {"random_state": seed} if "random_state" in model.get_params(deep=False) else {}
-    words = fit_file(model.set_params(**seeded | given), data, inputs, reading)
+    with (site := Site(memory, scheduler, device)).connected():
+        words = fit_file(model.set_params(**seeded | given), data, inputs, reading, site)
     seqfactor.save(model, out)
     print(f"{words}: {out}")
 
@@ -364,15 +380,20 @@ def apply(
         list[str] | None,
         Option("-p", "--param", metavar="KEY=FILE", help="A further input, such as coordinates."),
     ] = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    device: Device = None,
     force: Force = False,
     *,
     reading: dict[str, Any],
 ) -> None:
     """Score new samples with a saved model, predict their response, or separate them."""
     from seqfactor.workflows.models import apply_model, scoring_method
+    from seqfactor.workflows.placing import Site
 
     fitted = seqfactor.load(model)
     inputs = settings_for(fitted, parameters or [], scoring_method(fitted))[1]
-    words = apply_model(fitted, data, inputs, out, force, reading)
+    with (site := Site(memory, scheduler, device)).connected():
+        words = apply_model(fitted, data, inputs, out, force, reading, site)
     if out is not None:
         print(words)

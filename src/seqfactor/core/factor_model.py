@@ -23,7 +23,7 @@ from seqfactor.core.labels import (
     strip,
 )
 from seqfactor.core.parameters import Axis, OptionalAxis
-from seqfactor.core.preparation import prepare
+from seqfactor.core.preparation import prepare, prepare_chunks
 from seqfactor.core.tensors import (
     numeric,
     refuse_gaps,
@@ -32,6 +32,7 @@ from seqfactor.core.tensors import (
     warn_of_empty,
     with_weights,
 )
+from seqfactor.numerics.chunked import surveyed
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, compose
 
@@ -67,6 +68,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     takes_complex: ClassVar[bool] = False
     keeps_storage: ClassVar[bool] = False  # whether sparse data stay sparse, and GPU arrays there
     by_chunks: ClassVar[bool] = False  # whether data on disk, or with Dask, stay there too
+    on_device: ClassVar[bool] = False  # whether the products with a GPU array are worked out there
     nonnegative_input: ClassVar[bool] = False
 
     @abstractmethod
@@ -122,6 +124,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
     def _fit_array(self, X: Any, cell_weights: Any = None, **extras: Any) -> Self:
         values, labels = self._numeric(X)
         name, n_axes = type(self).__name__, len(values.shape)
+        ledger = values.chunks.ledger if hasattr(values, "chunks") else None
+        earlier = ledger.passes - 1 if ledger else 0  # one pass has checked the values
         with self._fitting() as fitted:
             if n_axes < 2:
                 raise InputError(
@@ -142,6 +146,8 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
             fitted._fit(data, labels, unit, **extras)
             fitted._warn_of_empty_slices(data, labels, range(n_axes))
             fitted.labels_, fitted.dtype_ = labels, _result_type(values).name
+            if ledger:
+                fitted.n_passes_ = round(ledger.passes - earlier)
             fitted.n_features_in_ = prod(values.shape) // values.shape[sample]
             columns = labels.indexes[1 - sample] if n_axes == 2 else None
             if columns is not None and columns.inferred_type == "string":
@@ -187,7 +193,10 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
                 f"not {values.shape}."
             )
         if steps := getattr(self, "preparation_", None):
-            values = prepare(as_array(values), labels, steps, sample)[0]
+            if hasattr(values, "chunks"):
+                values = surveyed(prepare_chunks(values.chunks, labels, steps, sample)[0])
+            else:
+                values = prepare(as_array(values), labels, steps, sample)[0]
         self._check_values(values, labels)
         return values, labels
 

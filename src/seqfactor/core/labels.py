@@ -190,6 +190,25 @@ def descriptions(X: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows, X.var
 
 
+def described(X: Any, labels: Labels, values: Array | None = None) -> Any:
+    """The values with named axes, and all that ``X`` says of them. By default there are none."""
+    names = tuple(map(str, labels.names))
+    values = np.broadcast_to(np.float32(0), labels.shape) if values is None else values
+    data = replace(labels, names=names).to_xarray(values)
+    frames = dict(zip(names, descriptions(X) if hasattr(X, "obsm") else ()))
+    for axis, index in zip(names, labels.indexes):
+        frame = index.to_frame() if isinstance(index, pd.MultiIndex) else frames.get(axis)
+        for key, column in frame.items() if isinstance(frame, pd.DataFrame) else ():
+            if str(key) not in names:
+                data.coords[str(key)] = (axis, column.to_numpy())
+    if is_instance(X, "xarray", "DataArray"):
+        data.name, data.attrs = X.name, X.attrs
+        for key, coordinate in X.coords.items():
+            if coordinate.ndim == 1 and str(key) not in (*names, *data.coords):
+                data.coords[str(key)] = (str(coordinate.dims[0]), coordinate.values)
+    return data
+
+
 def _table_labels(
     rows: pd.Index, columns: pd.Index, defaults: tuple[str, str] = ("row", "column")
 ) -> Labels:

@@ -23,13 +23,13 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def in_bytes(memory: Any) -> int:
     """A size such as 2e9, "2GB" or "512 MiB"."""
-    found = re.fullmatch(r"([\d.e+]+) *(?:([kmgt])(i)?)?b?", str(memory).strip().lower())
-    try:
-        unit = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")  # type: ignore[index]
-        if (size := int(float(found[1]) * unit)) >= 10**5:  # type: ignore[index]
-            return size
-    except TypeError, ValueError, OverflowError:
-        pass
+    found = re.fullmatch(
+        r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmgt])(i)?)?b?", str(memory).strip().lower()
+    )
+    if found:
+        unit = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+        if 1e5 <= (size := float(found[1]) * unit) < 1e18:
+            return int(size)
     raise InputError(
         f"memory={memory!r} is not valid: give a size of 100kB or more, such as '2GB'."
     )
@@ -77,7 +77,7 @@ def chunks_of(source: Any, ledger: Ledger) -> Chunks:
         return DaskChunks.of(known, ledger)
     shape, density = source.shape, _density(source)
     reverse = getattr(source, "format", None) == "csc"
-    if isinstance(source, np.ndarray) and len(shape) > 1:
+    if hasattr(source, "strides") and len(shape) > 1:
         reverse = abs(source.strides[0]) < abs(source.strides[-1])
     axis = len(shape) - 1 if reverse else 0
     if shape and density is None and 8 * prod(shape) > shape[axis] * ledger.memory / 12:
@@ -109,6 +109,7 @@ class Placed:
 
     values: Any
     labels: Any
+    described: Any = None  # a DataArray of this shape with further coordinates, and no values
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.labels import Labels, as_array, match, strip, unwrap
-from seqfactor.numerics.chunked import ChunkedData, ChunkedGaps, first_cell, surveyed
+from seqfactor.numerics.chunk_cells import first_cell
+from seqfactor.numerics.chunked import ChunkedData, ChunkedGaps, surveyed
 from seqfactor.numerics.chunks import Chunks
 from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.masked import MaskedData, StoredData, weighted, zero_filled

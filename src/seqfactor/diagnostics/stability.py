@@ -85,6 +85,20 @@ def _matches(model: Any, other: Any) -> Array:
     return match_waveforms(waveforms[0], waveforms[1], agreement=congruence(ours, theirs)).scores
 
 
+def part_stability(model: Any, pilot: Any, stability: Array) -> Array:
+    """How well a ``pilot`` fit to a part of the data, of that ``stability``, finds each component.
+
+    ``model`` is that of the whole, at the part's positions.
+    """
+    ours, theirs = ([factor.T for factor in fit.factors_] for fit in (model, pilot))
+    if model.identifiable:
+        cosines = np.abs(congruence(ours, theirs))
+        return np.minimum(best_matches(cosines), stability[cosines.argmax(axis=1)])
+    variables = 1 - model.sample_axis_
+    cosines = congruence(ours[variables : variables + 1], theirs[variables : variables + 1])
+    return np.minimum(np.linalg.norm(cosines, axis=1), stability[np.abs(cosines).argmax(axis=1)])
+
+
 def spatial_stability(model: Any, X: Any, places: Any, rng: np.random.Generator) -> Array:
     """How well each component's loadings come back from the worse half of the places."""
     axis, ours, scores = model.sample_axis_, model.components_, []

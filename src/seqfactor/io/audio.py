@@ -8,7 +8,7 @@ import xarray as xr
 
 from seqfactor.core.errors import InputError, listing, require_memory, warn
 from seqfactor.core.ordering import sample_times
-from seqfactor.io.containers import extra
+from seqfactor.io.handles import extra
 from seqfactor.io.options import Options
 from seqfactor.numerics.products import Array
 

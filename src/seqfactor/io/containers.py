@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,17 @@ import xarray as xr
 
 from seqfactor.core.errors import InputError, listing, require_memory
 from seqfactor.core.labels import descriptions, strip
+from seqfactor.core.storage import chunks_of, ledger_for, size_of
+from seqfactor.io.handles import (
+    Handle,
+    dataset_of,
+    extra,
+    open_group,
+    open_member,
+    open_npy,
+    open_variable,
+)
 from seqfactor.io.options import Options
-
-
-def extra(module: str, name: str = "formats") -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"This format needs {module}. Install seqfactor with its `{name}` extra."
-        ) from error
 
 
 def sheet_as_text(path: Path, options: Options) -> str:
@@ -50,8 +52,8 @@ def sheet_as_text(path: Path, options: Options) -> str:
     return text.getvalue()
 
 
-def _choose(arrays: Mapping[str, Any], options: Options) -> Any:
-    """The array that --value names, or the only one that could be the data."""
+def _name(arrays: Mapping[str, Any], options: Options) -> str:
+    """That of the array which --value names, or the only one that could be the data."""
     if options.value is not None:
         if (name := options.value.strip("/")) not in arrays:
             raise InputError(f"There is no array {name!r}. The file holds {listing(arrays, 12)}.")
@@ -68,8 +70,29 @@ def _choose(arrays: Mapping[str, Any], options: Options) -> Any:
             raise InputError(f"The file holds {listing(shapes, 12)}. Pick one with --value.")
         name = names[0]
     options.notes.append(f"array {name!r}")
+    return name
+
+
+def _choose(arrays: Mapping[str, Any], options: Options) -> Any:
+    name = _name(arrays, options)
     require_memory(8.0 * arrays[name].size, f"The array {name!r}", "Save a part of it.")
     return arrays[name]
+
+
+def _values(handle: Handle, options: Options) -> Any:
+    """The array; or a stand-in without values, if it is to be left on disk."""
+    size = size_of(chunks_of(handle, ledger_for()))
+    if (
+        options.over is not None
+        and size > options.over
+        and len(handle.shape) > 1
+        and handle.dtype.kind in "biuf"
+    ):
+        options.left.append(handle)
+        return np.broadcast_to(np.float32(0), handle.shape)
+    require_memory(size, "The array", "Use seqfactor.chunked, or save a part of it.")
+    values = handle[(slice(None),) * len(handle.shape)]
+    return np.array(values) if isinstance(values, np.memmap) else values
 
 
 def _labelled(values: Any, options: Options, siblings: Mapping[str, Any]) -> xr.DataArray:
@@ -87,9 +110,7 @@ def _labelled(values: Any, options: Options, siblings: Mapping[str, Any]) -> xr.
 
 
 def _npy(path: Path, options: Options) -> xr.DataArray:
-    mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-    require_memory(mapped.nbytes, "The array", "Save a part of it.")
-    return _labelled(np.array(mapped), options, {})
+    return _labelled(_values(Handle(open_npy, path), options), options, {})
 
 
 def _npz(path: Path, options: Options) -> xr.DataArray:
@@ -104,7 +125,7 @@ def _mat(path: Path, options: Options) -> xr.DataArray:
     from scipy.io import loadmat, matlab
 
     if matlab.matfile_version(path)[0] == 2:  # version 7.3 is HDF5, with the axes reversed
-        return _hdf5(path, options, np.transpose)
+        return _hdf5(path, replace(options, over=None), np.transpose)
     arrays = {name: array for name, array in loadmat(path).items() if not name.startswith("__")}
     array = _labelled(_choose(arrays, options), options, arrays)
     return array.T if array.ndim == 2 and array.shape[0] == 1 else array  # a row vector is a series
@@ -116,24 +137,54 @@ def _hdf5(path: Path, options: Options, arrange: Callable[[Any], Any] = np.asarr
         paths: list[str] = []
         file.visit(paths.append)
         arrays = {name: file[name] for name in paths if isinstance(file[name], h5py.Dataset)}
-        return _labelled(arrange(_choose(arrays, options)[()]), options, arrays)
+        return _labelled(
+            arrange(_values(Handle(open_member, path, _name(arrays, options)), options)),
+            options,
+            arrays,
+        )
 
 
 def _netcdf(path: Path, options: Options) -> xr.DataArray:
-    with path.open("rb") as file:
-        classic = file.read(3) == b"CDF"
-    engine = "scipy" if classic else extra("h5netcdf").__name__
-    with xr.open_dataset(path, engine=engine) as dataset:
-        array = _choose({str(name): v for name, v in dataset.data_vars.items()}, options).load()
+    with dataset_of(path) as dataset:
+        name = _name({str(name): v for name, v in dataset.data_vars.items()}, options)
+        values = _values(Handle(open_variable, path, name), options)
+        array = dataset[name].copy(data=np.asarray(values)).load()
     if options.axes and set(options.axes) != set(array.dims):
         raise InputError(f"The file names its own axes: {listing(array.dims, 10)}. Drop --axes.")
-    return array.transpose(*options.axes) if options.axes else array
+    return array.transpose(*options.axes) if options.axes and not options.left else array
+
+
+def _zarr(path: Path, options: Options) -> xr.DataArray:
+    store, arrays = open_group(path), {}
+    if store.attrs.get("encoding-type") == "anndata":
+        return _h5ad(path, options)
+    if not hasattr(store, "shape"):
+        arrays = {name: a for name, a in store.members(None) if hasattr(a, "shape")}
+    handle = Handle(open_member, path, _name(arrays, options) if arrays else "")
+    own = handle.array.attrs.get("_ARRAY_DIMENSIONS") or getattr(
+        handle.array.metadata, "dimension_names", None
+    )
+    if own and all(own) and arrays and "/" not in handle.way[2]:  # as xarray writes it
+        return _netcdf(path, replace(options, value=handle.way[2], notes=[]))
+    return _labelled(_values(handle, options), options, arrays)
 
 
 def _h5ad(path: Path, options: Options) -> xr.DataArray:
-    data = extra("anndata").read_h5ad(path)
+    anndata, file = extra("anndata"), open_group(path)
+    key = "X"
     if options.value is not None:
-        data.X = _choose(data.layers, options)
+        key = "layers/" + _name(
+            dict(file["layers"].members() if path.is_dir() else file["layers"])
+            if "layers" in file
+            else {},
+            options,
+        )
+    if key not in file:
+        raise InputError("The file has no X. Name one of its layers with --value.")
+    parts = {name: anndata.io.read_elem(file[name]) for name in ("obs", "var")}
+    if "obsm" in file and "spatial" in file["obsm"]:
+        parts["obsm"] = {"spatial": anndata.io.read_elem(file["obsm/spatial"])}
+    data = anndata.AnnData(_values(Handle(open_member, path, key), options), **parts)
     values, labels = strip(data)
     array = labels.to_xarray(values)
     for axis, frame in zip(labels.names, descriptions(data)):
@@ -152,6 +203,7 @@ ARRAY_READERS: dict[str, Callable[[Path, Options], xr.DataArray]] = {
     ".npz": _npz,
     ".mat": _mat,
     ".h5ad": _h5ad,
+    ".zarr": _zarr,
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], _hdf5),
     **dict.fromkeys([".nc", ".nc4", ".netcdf"], _netcdf),
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from seqfactor.core.errors import InputError
 
@@ -21,6 +22,8 @@ class Options:
     encoding: str = "utf-8-sig"
     ignore: Sequence[str] = ()
     categories: bool = False  # whether cells may all be words
+    over: float | None = None  # bytes, beyond which an array is left on disk and noted in ``left``
+    left: list[Any] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

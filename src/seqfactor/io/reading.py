@@ -4,7 +4,9 @@ import gzip
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqfactor.core.errors import InputError
+from seqfactor.core.errors import InputError, listing
 from seqfactor.core.labels import match, strip
+from seqfactor.core.storage import Placed, chunks_of, ledger_for
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.io import cells
 from seqfactor.io.assemble import assemble
@@ -23,6 +26,7 @@ from seqfactor.io.containers import ARRAY_READERS, SPREADSHEETS, sheet_as_text
 from seqfactor.io.delimited import Table, parse_table
 from seqfactor.io.layout import find_layout
 from seqfactor.io.options import Options
+from seqfactor.numerics.chunks import Chunks, dense
 from seqfactor.numerics.products import Array
 
 FilePath = str | PathLike[str]
@@ -50,9 +54,10 @@ def read(
     """Read a table or an array from a file, with its labels.
 
     The formats are delimited text (also gzipped), spreadsheets, npy, npz and mat; with the
-    ``formats`` extra h5ad, HDF5 and netCDF; and with the ``audio`` extra WAV, FLAC, AIFF, Ogg and
-    MP3, as samples x channels. Whatever is not given is worked out from the file, and whatever
-    could mean two things is refused with the option that settles it.
+    ``formats`` extra h5ad, HDF5, netCDF and Zarr; and with the ``audio`` extra WAV, FLAC, AIFF,
+    Ogg and MP3, as samples x channels. Whatever is not given is worked out from the file, and
+    whatever could mean two things is refused with the option that settles it. `chunked` reads an
+    array that is too large for memory.
 
     Parameters
     ----------
@@ -83,21 +88,54 @@ def read(
         Labels that stand for values are sorted by value, and repeated cells are averaged. Columns
         that describe an axis's labels are further coordinates. ``attrs["reading"]`` is the line.
     """
-    path = Path(path)
-    plain = {"header": header, "decimal": decimal, "dates": dates, "sheet": sheet}
-    options = options_for(axes, ignore, missing, separator, value=value, encoding=encoding, **plain)
+    given: dict[str, Any] = {"axes": axes, "value": value}
+    given |= {"ignore": ignore, "transpose": transpose, "mask": mask}
+    given |= {"missing": missing, "header": header, "separator": separator, "decimal": decimal}
+    given |= {"dates": dates, "sheet": sheet, "encoding": encoding, "quiet": quiet}
+    return read_or_leave(path, None, given)
+
+
+def read_or_leave(path: FilePath, over: float | None, reading: dict[str, Any]) -> Any:
+    """`read`; but an array of ``over`` so many bytes is left on disk, if its format allows."""
+    path, given = Path(path), dict(reading)
+    transpose, mask, quiet = (given.pop(name, None) for name in ("transpose", "mask", "quiet"))
+    if unknown := set(given) - set(signature(read).parameters):
+        raise InputError(f"{listing(sorted(unknown))} is not an option of read.")
+    options = options_for(**given, over=over if mask is None else None)
     with blamed_on(path):
         array = _read_array(path, options)
         if mask is not None:
             array = _masked(array, Path(mask))
         array = array.T if transpose else array
         values, labels = strip(array)
-        check_finite(values, labels)
+        if options.left:
+            chunks = _left_on_disk(options)
+        else:
+            check_finite(values, labels)
 
     sizes = " x ".join(f"{length:,} {name}" for name, length in array.sizes.items())
+    if options.left:
+        options.notes.append("left on disk")
+        array = announced(array, path, sizes, options, bool(quiet))
+        return Placed(chunks.T if transpose else chunks, labels, array)
     gaps = float(np.isnan(values).mean())
     options.notes.append(f"{gaps:.1%} missing" if gaps else "no gaps")
-    return announced(array, path, sizes, options, quiet)
+    return announced(array, path, sizes, options, bool(quiet))
+
+
+def _left_on_disk(options: Options) -> Chunks:
+    """Its first chunk shows whether it has a code for gaps that was not declared."""
+    chunks = chunks_of(options.left[0], ledger_for())
+    with decoding("an array"):
+        first = chunks.fetch(chunks.spans[0])
+    if chunks.density is None:
+        _with_gaps(options, first, ())
+    codes = replace(options, left=[], notes=[])
+    return chunks.through(partial(_with_gaps, codes), fills=True) if options.missing else chunks
+
+
+def _with_gaps(options: Options, block: Any, where: Any) -> Array:
+    return mark_gaps(dense(block).astype(np.result_type(block.dtype, np.float32)), options)
 
 
 def announced(data: Any, path: Path, what: str, options: Options, quiet: bool) -> Any:
@@ -124,9 +162,9 @@ def _names(given: str | Sequence[str] | None) -> Sequence[str]:
 def blamed_on(path: Path) -> Iterator[None]:
     """Name the file in every complaint about it."""
     try:
-        if not path.is_file():
+        if not path.is_file() and not (path.is_dir() and path.suffix.lower() == ".zarr"):
             raise InputError("This is a folder, not a file." if path.is_dir() else "No such file.")
-        if path.stat().st_size == 0:
+        if path.is_file() and path.stat().st_size == 0:
             raise InputError("The file is empty.")
         yield
     except InputError as error:
@@ -134,7 +172,7 @@ def blamed_on(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _decoding(what: str) -> Iterator[None]:
+def decoding(what: str) -> Iterator[None]:
     """Other libraries' decoders fail on a damaged file with errors of every type."""
     try:
         yield
@@ -153,11 +191,11 @@ def _decoding(what: str) -> Iterator[None]:
 
 def read_table(path: Path, options: Options) -> Table:
     if path.suffix.lower() in SPREADSHEETS:
-        with _decoding("a spreadsheet"):
+        with decoding("a spreadsheet"):
             text = sheet_as_text(path, options)
         return parse_table(text, options, "\t")
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with _decoding("text"), opener(path, "rt", encoding=options.encoding) as file:
+    with decoding("text"), opener(path, "rt", encoding=options.encoding) as file:
         text = file.read()
     return parse_table(text, options)
 
@@ -169,11 +207,13 @@ def _read_array(path: Path, options: Options) -> xr.DataArray:
         options.notes.append(
             "wide" if layout.across else f"long, values in {table.names[layout.values[0]]!r}"
         )
-        return assemble(table, layout, options, partial(_mark_gaps, options=options))
-    with _decoding(f"a {path.suffix} file"):
+        return assemble(table, layout, options, partial(mark_gaps, options=options))
+    with decoding(f"a {path.suffix} file"):
         array = reader(path, options)
+    if options.left:
+        return array
     values = numeric(array)[0]
-    values = _mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options)
+    values = mark_gaps(values.astype(np.result_type(values, np.float32), copy=False), options)
     array = array.copy(deep=False, data=values)
     for name, index in array.indexes.items():
         if index.dtype.kind in "ifmM" and not index.is_monotonic_increasing:
@@ -181,7 +221,7 @@ def _read_array(path: Path, options: Options) -> xr.DataArray:
     return array.expand_dims("column", 1) if array.ndim == 1 else array
 
 
-def _mark_gaps(values: Array, options: Options) -> Array:
+def mark_gaps(values: Array, options: Options) -> Array:
     """Blank the declared codes. A code that was not declared is too costly to guess about."""
     for code in options.missing:
         if (number := cells.to_number(code.replace(",", "."), ".")) is not None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from seqfactor.numerics.chunk_cells import elementwise
 from seqfactor.numerics.chunks import Chunks, Where, dense
 from seqfactor.numerics.data import CompleteData, DenseData, Equations, _row_blocks
 from seqfactor.numerics.masked import MaskedData
@@ -40,13 +41,13 @@ def _census(block: Any, axis: int) -> Census:
     with np.errstate(over="ignore", invalid="ignore"):
         for _, part in _row_blocks(np.moveaxis(block, axis, 0)):
             flat, gaps = part.ravel(order="K"), 0
-            if np.isnan(squares := flat @ flat):
+            if np.isnan(squares := float(flat @ flat)):
                 gaps = int(np.count_nonzero(missing := np.isnan(part)))
                 part = np.where(missing, 0.0, part)
-                squares = np.vdot(part, part)
+                squares = float(np.vdot(part, part))
             bounds = np.fmin.reduce(flat), np.fmax.reduce(flat)
             sums = np.ones(len(part)) @ part if part.ndim == 2 else 0.0
-            found = Census(float(squares), *bounds, part.size, gaps, sums)
+            found = Census(squares, *bounds, part.size, gaps, sums)
             total = found if total is None else total + found
     assert total is not None
     return total
@@ -58,7 +59,7 @@ def held(block: Any) -> CompleteData:
 
 
 def with_gaps(block: Any) -> MaskedData:
-    return MaskedData.from_nan(dense(block))
+    return MaskedData.from_nan(block)
 
 
 def _on_factors(block: Any, own: Array, work: Any, axis: int, others: Factors, *more: Any) -> Any:
@@ -109,14 +110,6 @@ def _gram_times(block: Any, rows: Array, shift: Array | None) -> Array:
     return held(block).gram_times(rows, shift)
 
 
-def _as_matrix(work: Any, block: Array, *arguments: Any) -> Any:
-    return work(block.reshape(len(block), -1), *arguments)
-
-
-def _less(row: Array, block: Any, where: Where) -> Array:
-    return dense(block) - row[where[1]]
-
-
 def _times(scales: Sequence[Array], block: Any, where: Where) -> Any:
     own = [scale[span] for scale, span in zip(scales, where)]
     if scipy.sparse.issparse(block):
@@ -129,12 +122,16 @@ def _taken(positions: Array, axis: int, block: Any, where: Where) -> Any:
     return block[(slice(None),) * axis + (positions,)]
 
 
+def _filled_in(block: Any, where: Where) -> Array:
+    return dense(block)
+
+
 def _zero_filled(block: Any, where: Where) -> Array:
-    return np.where(np.isnan(block := dense(block)), 0, block)
+    return np.where(np.isnan(block), 0, block)
 
 
 def _observed(block: Any, where: Where) -> Array:
-    return ~np.isnan(dense(block))
+    return ~np.isnan(block)
 
 
 class ChunkedData(CompleteData):
@@ -144,6 +141,7 @@ class ChunkedData(CompleteData):
 
     def __init__(self, chunks: Chunks, census: Census | None = None) -> None:
         self.chunks, self.shape, self.dtype = chunks, chunks.shape, chunks.dtype
+        self._grams: dict[int, Array] = {}
         if census is not None:
             self.census = census
 
@@ -176,27 +174,27 @@ class ChunkedData(CompleteData):
         return self.reduced({axis: matrix})
 
     def contract_leading(self, block: Array) -> Array:
-        return self.mode_product(block, 0).reshape(len(block), -1)
+        return self.mode_product(block, 0)
 
     def contract_trailing(self, block: Array) -> Array:
-        if len(self.shape) == 2:
-            return np.ascontiguousarray(self.mode_product(block, 1).T)
-        work = partial(_as_matrix, _reduced)
-        return np.vstack(self.chunks.along(0).each(work, None, 0, {1: block})).T
+        return np.ascontiguousarray(self.mode_product(block, 1).T)
+
+    def has_room(self, cells: float) -> bool:
+        return type(self.chunks) is Chunks and 32 * cells < self.chunks.ledger.memory
 
     def gram(self, axis: int) -> Array:
         chunks = self.chunks
         if axis == chunks.axis:
             others = [d for d in range(len(self.shape)) if d != axis]
             chunks = chunks.along(max(others, key=self.shape.__getitem__))
-        return chunks.fold(_gram, axis)
+        if axis not in self._grams:
+            self._grams = {axis: chunks.fold(_gram, axis)}
+        return self._grams[axis].copy()
 
     def gram_times(self, block: Array, shift: Array | None = None) -> Array:
         if self.chunks.axis:
             return super().gram_times(block, shift)
-        return self.chunks.fold(
-            partial(_as_matrix, _gram_times) if len(self.shape) > 2 else _gram_times, block, shift
-        )
+        return self.chunks.fold(_gram_times, block, shift)
 
     def mttkrps(self, factors: Factors, axes: Sequence[int]) -> Iterator[Array]:
         for axis in axes:
@@ -222,7 +220,7 @@ class ChunkedData(CompleteData):
         return ChunkedData(self.chunks.T, self.census)
 
     def minus(self, row: Array) -> ChunkedData:
-        return ChunkedData(self.chunks.through(partial(_less, row)))
+        return ChunkedData(elementwise(self.chunks, np.subtract, row))
 
     def scaled(self, scales: Sequence[Array]) -> ChunkedData:
         return ChunkedData(self.chunks.through(partial(_times, scales)))
@@ -236,10 +234,45 @@ class ChunkedData(CompleteData):
         return ChunkedData(chunks.through(partial(_taken, positions, axis)))
 
 
+def _of_unfolding(block: Any, *arguments: Any) -> Array:
+    *given, name, axis = arguments
+    return getattr(held(unfold(dense(block), axis)), name)(*given)
+
+
+class Unfolding(CompleteData):
+    """Chunked data as the matrix with a row for each position along an axis."""
+
+    lies_apart = True
+
+    def __init__(self, data: ChunkedData, axis: int) -> None:
+        self.data, self.axis, self.sum_squares = data, axis, data.sum_squares
+        self.shape = data.shape[axis], prod(data.shape) // data.shape[axis]
+        self.chunks = data.chunks.along(axis)
+
+    def contract_leading(self, block: Array) -> Array:
+        return unfold(self.data.mode_product(block, self.axis), self.axis)
+
+    def contract_trailing(self, block: Array) -> Array:
+        return np.hstack(self.chunks.each(_of_unfolding, block, "contract_trailing", self.axis))
+
+    def mode_product(self, matrix: Array, axis: int) -> Array:
+        return self.contract_trailing(matrix).T if axis else self.contract_leading(matrix)
+
+    def gram(self, axis: int) -> Array:
+        if axis:
+            return self.chunks.fold(_of_unfolding, 1, "gram", self.axis)
+        return self.data.gram(self.axis)
+
+    def blocks(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
+        for span in self.chunks.spans:
+            yield span, unfold(np.asarray(dense(self.chunks.fetch(span)), float), self.axis)
+
+
 class ChunkedGaps(MaskedData):
     """Chunks that hold NaN."""
 
     def __init__(self, raw: ChunkedData) -> None:
+        raw = ChunkedData(raw.chunks.through(_filled_in, fills=True), raw.census)
         census, size = raw.census, prod(raw.shape)
         zeroed = census._replace(stored=size, gaps=0)
         super().__init__(
@@ -268,19 +301,6 @@ class ChunkedGaps(MaskedData):
 
     def take(self, positions: Array, axis: int) -> ChunkedGaps:
         return ChunkedGaps(self.raw.take(positions, axis))
-
-
-def _flagged(block: Any, places: Array, flag: Any, axis: int) -> tuple[int, tuple[int, ...]]:
-    flags = flag(dense(block))
-    first = list(np.unravel_index(flags.argmax(), flags.shape))
-    first[axis] = places[first[axis]]
-    return int(flags.sum()), tuple(map(int, first))
-
-
-def first_cell(chunks: Chunks, flag: Any) -> tuple[int, tuple[int, ...]]:
-    """The number of cells that ``flag(values)`` marks, of which there are some, and the first."""
-    found = chunks.each(_flagged, flag, chunks.axis, sliced=[np.arange(chunks.shape[chunks.axis])])
-    return sum(count for count, _ in found), min(cell for count, cell in found if count)
 
 
 def surveyed(chunks: Chunks) -> ChunkedData | ChunkedGaps:

@@ -63,6 +63,7 @@ def worked(block: Any, where: Where, steps: Sequence[Step], work: Any, *argument
 
 def _forget(source: Any) -> None:
     """Give back the pages of a memory map, which would else count as the process's own."""
+    source = getattr(source, "array", source)
     if isinstance(source, np.memmap) and source.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
         while isinstance(source, np.ndarray):
             source = source.base
@@ -119,9 +120,12 @@ class Chunks:
             height = max(height // own[self.stored_axis], 1) * own[self.stored_axis]
         return runs(length, self.ledger.height or height)
 
-    def through(self, step: Step) -> Self:
-        """A view whose chunks are ``step(chunk, its slices)``, of the same shape."""
-        return replace(self, steps=(*self.steps, step))
+    def through(self, step: Step, fills: bool = False) -> Self:
+        """A view whose chunks are ``step(chunk, its slices)``, of the same shape.
+
+        A step that ``fills`` a sparse chunk needs as small a one as dense data do.
+        """
+        return replace(self, steps=(*self.steps, step), density=None if fills else self.density)
 
     @property
     def T(self) -> Self:

@@ -9,11 +9,12 @@ from math import prod
 from typing import Any, Self
 
 import dask
+import dask.array
 import numpy as np
 import scipy.sparse
 from dask.sizeof import sizeof
 
-from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, dense, read, worked
+from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, read, worked
 from seqfactor.numerics.products import Array
 
 _FAN = 8  # results that one task joins. The tree is fixed, so the sum is the same on any cluster
@@ -54,17 +55,41 @@ def _joined(join: Any, *results: Any) -> Any:
     return reduce(join, results)
 
 
+class _Source:
+    """Anything that takes slices, with what Dask asks of an array."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.shape, self.dtype = source, tuple(source.shape), source.dtype
+        self.ndim = len(self.shape)
+
+    def __getitem__(self, where: Where) -> Any:
+        block = read(self.source, where)
+        return block.copy() if isinstance(block, np.ndarray) else block  # not a view of a file
+
+
 @dataclass(frozen=True, eq=False)
 class DaskChunks(Chunks):
     """The source is a Dask array. ``placed`` holds its blocks for each axis of cutting."""
 
-    placed: dict[int, tuple[Array, list[Any]]] = field(default_factory=dict)
+    placed: dict[int, tuple[Array, list[Any], Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, array: Any, ledger: Ledger) -> Self:
         axis = int(np.argmax(array.numblocks))
         sparse = scipy.sparse.issparse(array._meta)
         return cls(array, ledger, axis, 0.1 if sparse else None)
+
+    @classmethod
+    def like(cls, chunks: Chunks) -> Self:
+        """Chunks that the workers read for themselves, or are sent if they are in memory."""
+        source, axis, density = chunks.source, chunks.stored_axis, chunks.density
+        threads = sum(client.nthreads().values()) if (client := _client()) else 1
+        height = min(chunks.spans[0].stop, -(-source.shape[axis] // threads))
+        sizes = tuple(height if d == axis else -1 for d in range(len(source.shape)))
+        meta = np.empty((0,) * len(sizes), source.dtype)
+        meta = meta if density is None else scipy.sparse.csr_array(meta)
+        array = dask.array.from_array(_Source(source), sizes, name=False, meta=meta, asarray=False)
+        return cls(array, chunks.ledger, axis, density, chunks.steps)
 
     def _blocks(self) -> tuple[Array, list[Any]]:
         """The edges of the chunks, and their tasks. They stay on the workers if they fit."""
@@ -80,8 +105,9 @@ class DaskChunks(Chunks):
                 if array.nbytes * (self.density or 1) * (1 + len(self.placed)) < 0.5 * room:
                     array = array.persist()
             edges = np.cumsum([0, *array.chunks[axis]])
-            self.placed[axis] = edges, list(array.to_delayed().ravel())
-        return self.placed[axis]
+            # The workers hold the blocks only for as long as the array is held here.
+            self.placed[axis] = edges, list(array.to_delayed().ravel()), array
+        return self.placed[axis][:2]
 
     def _all_spans(self) -> tuple[slice, ...]:
         return tuple(slice(a, b) for a, b in pairwise(self._blocks()[0].tolist()) if b > a)
@@ -127,5 +153,4 @@ class DaskChunks(Chunks):
         return result
 
     def fetch(self, span: slice) -> Any:
-        parts = replace(self, chosen=(span,)).each(_as_it_is)
-        return parts[0] if self.density else dense(parts[0])
+        return replace(self, chosen=(span,)).each(_as_it_is)[0]

@@ -136,6 +136,10 @@ class CompleteData(ABC):
             array = mode_product(array, matrices[axis], axis)
         return array
 
+    def has_room(self, cells: float) -> bool:
+        """Whether a product with a result of this size is worth having whole."""
+        return True
+
     def gram_times(self, block: Array, shift: Array | None = None) -> Array:
         """``block @ X.T @ X`` for a matrix, with any ``shift`` taken from each of its rows."""
         scores = self.contract_trailing(block)

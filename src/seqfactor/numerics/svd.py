@@ -35,6 +35,17 @@ def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
     return values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count])
 
 
+def rank_for_tail(squares: Array, rank: int, tail: float) -> int:
+    """The fewest of these falling squares, up to ``rank``, that leave out a sum under ``tail``."""
+    left = np.cumsum(squares[::-1])[::-1]
+    return int(np.clip(np.sum(left > tail), 1, rank)) if tail else rank
+
+
+def squared_spectrum(data: CompleteData) -> Array:
+    """The squares of all of a matrix's singular values, falling. It needs no vectors."""
+    return np.linalg.eigvalsh(data.gram(int(data.shape[1] <= data.shape[0])))[::-1].clip(0)
+
+
 def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
     """The leading left singular vectors, as rows: ``rank`` of them, or the fewest that leave out
     a sum of squares under ``tail``. The matrix may be complex.
@@ -45,15 +56,11 @@ def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
         rows = truncated_svd(DenseData(matrix), rank, np.random.default_rng(0), 1e-9)[0]
         return rows if wide else orthonormal_rows(rows)
 
-    def needed(squares: Array) -> int:
-        left = np.cumsum(squares[::-1])[::-1]
-        return int(np.clip(np.sum(left > tail), 1, rank)) if tail else rank
-
     conjugate = matrix if real else matrix.conj()
     gram = matrix @ conjugate.T if wide else conjugate.T @ matrix
     quick = real and not tail and _across_gap(gram, rank, 0)
     squares, vectors = quick or leading_eigh(gram, len(gram))
-    count = needed(squares)
+    count = rank_for_tail(squares, rank, tail)
     if squares[count - 1] > _SQUARING_LIMIT * squares[0] and not 0 < tail < 1e-11 * squares[0]:
         if wide:
             return vectors[:count]
@@ -63,7 +70,7 @@ def leading_rows(matrix: Array, rank: int, tail: float = 0.0) -> Array:
         return orthonormal_rows(rows)
     square = triangle(matrix.T).T if wide else matrix
     left, singular, _ = np.linalg.svd(square, full_matrices=False)
-    return left.T[: needed(singular**2)]
+    return left.T[: rank_for_tail(singular**2, rank, tail)]
 
 
 def rough_basis(matrix: Array, width: int, rng: np.random.Generator) -> Array:

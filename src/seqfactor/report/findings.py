@@ -56,7 +56,7 @@ def findings(result: Result) -> list[str]:
         *_verdicts(result),
         *_shifts(result),
         *fit_cautions(result),
-        *_data_cautions(result),
+        *_data_cautions(result.sample or result, result.sample is None),
     ]
 
 
@@ -141,7 +141,7 @@ def _shifts(result: Result) -> Iterator[str]:
                 f"Component {k + 1} comes first in {table.index.name} {first}, and {span} later "
                 f"in {last}."
             )
-    elif result.order is not None:
+    elif result.order is not None and result.sample is None:
         for found in find_derivatives(model, result.order.axis, result.residuals.values)[:3]:
             one = found.first + 1
             if found.second is None:
@@ -170,7 +170,7 @@ def fit_cautions(result: Result) -> Iterator[str]:
         yield "The fit was still improving when it was stopped. A lower rank may settle."
 
 
-def _data_cautions(result: Result) -> Iterator[str]:
+def _data_cautions(result: Result, whole: bool) -> Iterator[str]:
     model, values = result.model, result.prepared.values.astype(float)
     if not model.identifiable:
         values -= np.expand_dims(model.mean_, model.sample_axis_)
@@ -180,7 +180,7 @@ def _data_cautions(result: Result) -> Iterator[str]:
         rows, labels = unfold(values, axis), model.labels_.index(axis)
         if axis == model.order_ or axis in model._bridged_axes():
             continue
-        if (empty := np.isnan(rows).all(axis=1)).any():
+        if whole and (empty := np.isnan(rows).all(axis=1)).any():
             yield f"Nothing is observed for {name} {_and(labels[empty][:5])}: ignore the loadings."
         energy = np.nansum(rows**2, axis=1)
         top = np.argsort(-energy)[: max(1, min(3, len(energy) // 10))]

@@ -101,7 +101,7 @@ def render(result: Result) -> str:
             ),
             residuals=result.parts is None
             and result.model.error_ > 1e-9
-            and _svg(evidence.residual_figure(result)),
+            and _svg(evidence.residual_figure(result.sample or result)),
             stable=STABLE,
         )
 

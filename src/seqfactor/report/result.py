@@ -53,9 +53,14 @@ class Result:
     choices: dict[str, str]
     gradient: Horseshoe | None = None  # if the order was to be inferred
     parts: pd.DataFrame | None = None  # of one series: its trend, its cycles and the rest
+    # For data that were never in memory: the result at the cells that ``data`` holds.
+    sample: Result | None = None
+    gaps: float | None = None  # and the share of all their cells that is missing
 
     @property
     def sizes(self) -> dict[str, int]:
+        if self.sample is not None:
+            return dict(zip(map(str, self.data.dims), self.model.labels_.shape))
         return {str(name): length for name, length in self.data.sizes.items()}
 
     @property
@@ -100,7 +105,7 @@ class Result:
         return {
             "shape": self.sizes,
             "order": None if self.order is None else str(self.order.name),
-            "missing": float(np.isnan(self.data.values).mean()),
+            "missing": float(np.isnan(self.data.values).mean()) if self.gaps is None else self.gaps,
             "model": type(self.model).__name__,
             "loss": self.loss,
             "rank": self.rank,

@@ -10,11 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from seqfactor.core.errors import InputError, counted, listing
-from seqfactor.core.labels import descriptions, strip
+from seqfactor.core.labels import described, strip
 from seqfactor.core.parameters import POSITIVE_INT, Seed, generator
 from seqfactor.core.preparation import prepare
 from seqfactor.core.progress import Progress
 from seqfactor.core.rows import are_rows
+from seqfactor.core.storage import Placed
 from seqfactor.core.tensors import check_finite, numeric
 from seqfactor.diagnostics.bootstrap import RESAMPLES, factor_intervals
 from seqfactor.diagnostics.stability import count_starts, refit
@@ -24,12 +25,13 @@ from seqfactor.numerics.gaps import bridge_gaps, empty_slices
 from seqfactor.numerics.products import Array, unfold
 from seqfactor.report.result import Order
 from seqfactor.workflows import choices as choose
-from seqfactor.workflows import modelling
+from seqfactor.workflows import large, modelling
 from seqfactor.workflows.fitting import choose_and_fit, fit_in_space
 from seqfactor.workflows.gradients import infer_order
 from seqfactor.workflows.metadata import attributes, join, most_telling
 from seqfactor.workflows.output import Analysis, check_output
 from seqfactor.workflows.places import locate
+from seqfactor.workflows.placing import Site
 from seqfactor.workflows.series import analyze_series
 from seqfactor.workflows.spectrogram import analyze_spectrogram
 
@@ -53,6 +55,9 @@ def analyze(
     scale: bool | int | str | None = None,
     metadata: Any = None,
     color: str | None = None,
+    memory: float | str | None = None,
+    scheduler: str | None = None,
+    device: str | None = None,
     random_state: Seed = 0,
     out: str | PathLike[str] | None = None,
     force: bool = False,
@@ -98,6 +103,11 @@ def analyze(
         A table with a row for each label of one axis.
     color : str, optional
         The metadata column to colour by. By default, the one that best separates a component.
+    memory : number of bytes or text such as "4GB", default 1 GB
+        A larger array on disk is read a chunk at a time, as a Dask array always is. The rank is
+        then chosen on a sample, and the model is fitted and tested on all.
+    scheduler, device : str, optional
+        The address of a Dask scheduler, or a PyTorch device such as "cuda", for that fit.
     random_state : int, Generator or None, default=0
     out : path, optional
         A folder to write the results to. Results already there are replaced only with ``force``.
@@ -126,7 +136,12 @@ def analyze(
     settings |= {"center": center, "scale": scale, "metadata": metadata, "color": color}
     settings |= {"loss": loss, "smooth": smooth, "coordinates": coordinates, "bootstrap": bootstrap}
     settings |= {"interactions": interactions, "spectrogram": spectrogram, "window": window}
-    command = _python_call(X, settings | {"random_state": random_state} | reading)
+    command = _python_call(
+        X,
+        settings
+        | {"random_state": random_state, "memory": memory, "scheduler": scheduler, "device": device}
+        | reading,
+    )
     if out is not None:
         check_output(out, force, [X, metadata, coordinates, reading.get("mask")], model)
     if rank is not None:
@@ -147,12 +162,24 @@ def analyze(
         _refuse_others(settings, usable, {"model": "cp", "loss": "frobenius"}, "--spectrogram")
     elif window is not None:
         raise InputError("--window is an option of --spectrogram.")
+    spelling = Options(**{key: reading[key] for key in ("dates", "encoding") if key in reading})
+    site = Site(memory, scheduler, device)
+    if large.takes(settings):
+        with site.connected():
+            if isinstance(X := site.place(X, reading), Placed):
+                named = {"title": title or str(X.described.name or "Data"), "command": command}
+                found = large.analyze_large(X, settings, site, spelling, rng=rng, **named)
+                return _written(found, out, force)
+    elif site != Site():
+        raise InputError(
+            "--memory, --scheduler and --device go with pca, nmf and cp, and not with smoothing, "
+            "places, intervals, spectrograms or --order infer."
+        )
     data = _labelled(read(X, **reading) if isinstance(X, str | PathLike) else X)
     title = title or str(data.name or "Data")
     if spectrogram:
         return _written(analyze_spectrogram(data, settings, rng, title, command), out, force)
     choices = {"Reading": data.attrs["reading"]} if "reading" in data.attrs else {}
-    spelling = Options(**{key: reading[key] for key in ("dates", "encoding") if key in reading})
     if metadata is not None:
         data, choices["Metadata"] = join(data, metadata, spelling)
     data, places = locate(data, coordinates, spelling)
@@ -160,11 +187,7 @@ def analyze(
         raise InputError(
             f"--model {model} takes a table with --coordinates, and smooths by itself."
         )
-    if color is not None and color not in attributes(data):
-        raise InputError(
-            f"There is no metadata column {color!r}, only {listing(attributes(data), 15)}. "
-            + choices.get("Metadata", "")
-        )
+    choose.check_colour(data, color, choices)
     gradient = None
     if order == "infer" and order not in (*data.dims, *attributes(data)):
         asked = choose.choose_steps(strip(data)[1], 0, log, clr, center, scale)
@@ -267,8 +290,7 @@ def analyze(
         fit.model.preparation_ = steps
     colours = attributes(data)[color] if color else most_telling(data, fit.model)
     if colours is not None:
-        why = "as asked" if color else "which separates a component best; --color picks another"
-        choices["Colour"] = f"{colours.name}, {why}."
+        choices["Colour"] = choose.describe_colour(colours, color)
 
     result = Analysis(
         **known,
@@ -344,19 +366,7 @@ def _labelled(X: Any) -> xr.DataArray:
     """Any input as an array with named axes: at least two, and no needless ones."""
     values, labels = numeric(X)
     check_finite(values, labels)
-    names = tuple(map(str, labels.names))
-    data = replace(labels, names=names).to_xarray(values)
-    described = dict(zip(names, descriptions(X) if hasattr(X, "obsm") else ()))
-    for axis, index in zip(names, labels.indexes):
-        frame = index.to_frame() if isinstance(index, pd.MultiIndex) else described.get(axis)
-        for key, column in frame.items() if isinstance(frame, pd.DataFrame) else ():
-            if str(key) not in names:
-                data.coords[str(key)] = (axis, column.to_numpy())
-    if isinstance(X, xr.DataArray):
-        data.name, data.attrs = X.name, X.attrs
-        for key, coordinate in X.coords.items():
-            if coordinate.ndim == 1 and str(key) not in (*names, *data.coords):
-                data.coords[str(key)] = (str(coordinate.dims[0]), coordinate.values)
+    data = described(X, labels, values)
     data = data.squeeze(drop=True) if data.ndim > 2 else data
     if data.size < 3:
         raise InputError(f"The data have only {data.size} values, which is too few to analyse.")

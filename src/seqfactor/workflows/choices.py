@@ -1,5 +1,6 @@
 """The choices that `analyze` makes before it fits, each with its reason."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -101,18 +102,45 @@ def _order(data: xr.DataArray, axis: int, name: Any, positions: pd.Index) -> Ord
     return Order(axis, name, positions, empty_slices(np.isnan(data.values), axis))
 
 
-def order_by_attribute(
-    data: xr.DataArray, attribute: pd.Series, options: Options
-) -> tuple[xr.DataArray, Order, str]:
-    name, present = attribute.index.name, np.flatnonzero(attribute.notna())
-    positions = to_labels(pd.Index(attribute.iloc[present].to_numpy()), options).rename(
-        attribute.name
-    )
-    if len(present) < 2 or coordinates(positions, None) is None:
+def positions_from(attribute: pd.Series, options: Options) -> pd.Index:
+    """The values that a column of metadata has, as numbers or dates."""
+    positions = to_labels(pd.Index(attribute.dropna().to_numpy()), options).rename(attribute.name)
+    if len(positions) < 2 or coordinates(positions, None) is None:
         raise InputError(
             f"The metadata column {attribute.name!r} must hold numbers or dates to order by, and "
             f"holds {listing(attribute.unique())}."
         )
+    return positions
+
+
+def order_labels(shape: tuple[int, ...], order: Order) -> Labels:
+    """Labels that hold only the positions which order the axis. Those need not be its own."""
+    labels = Labels.bare(shape)
+    if order.is_listed:
+        return labels
+    names = tuple(order.name if axis == order.axis else f"_{axis}" for axis in range(len(shape)))
+    labels = labels.along(order.axis, len(order.positions), order.positions)
+    return replace(labels, kind="xarray", names=names)
+
+
+def check_colour(data: xr.DataArray, color: Any, choices: dict[str, str]) -> None:
+    if color is not None and color not in attributes(data):
+        raise InputError(
+            f"There is no metadata column {color!r}, only {listing(attributes(data), 15)}. "
+            + choices.get("Metadata", "")
+        )
+
+
+def describe_colour(colours: pd.Series, color: Any) -> str:
+    why = "as asked" if color else "which separates a component best; --color picks another"
+    return f"{colours.name}, {why}."
+
+
+def order_by_attribute(
+    data: xr.DataArray, attribute: pd.Series, options: Options
+) -> tuple[xr.DataArray, Order, str]:
+    name, present = attribute.index.name, np.flatnonzero(attribute.notna())
+    positions = positions_from(attribute, options)
     ranking = value_order(positions)
     reason = f"{name}, sorted by {attribute.name}, as asked."
     if len(present) < len(attribute):

@@ -1,13 +1,14 @@
 """The fits of `analyze`: the rank, each component's stability, and its verdict."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from seqfactor.core.labels import Labels, component_names
+from seqfactor.core.labels import component_names
+from seqfactor.core.storage import Placed
 from seqfactor.diagnostics.oscillation.table import Oscillations, examine
 from seqfactor.diagnostics.rank import select_rank
 from seqfactor.diagnostics.scores import component_shares
@@ -22,6 +23,7 @@ from seqfactor.methods.smooth.spatial_nmf import SpatialNMF
 from seqfactor.methods.smooth.spatial_pca import SpatialPCA
 from seqfactor.numerics.products import Array
 from seqfactor.report.result import Order
+from seqfactor.workflows.choices import order_labels
 
 HIGHEST_RANK = 10
 
@@ -72,12 +74,10 @@ def _tested(model: Any, stability: Array, data: xr.DataArray, order: Order | Non
     return Fit(model, stability, found)
 
 
-def tested(components: Any, data: xr.DataArray, order: Order) -> Oscillations:
-    # The test sees the positions that order the axis, which need not be its labels.
-    labels = Labels.bare(data.shape).along(order.axis, len(order.positions), order.positions)
-    names = tuple(order.name if axis == order.axis else f"_{axis}" for axis in range(data.ndim))
-    placed = replace(labels, names=names).to_xarray(data.values)
-    return examine(data.values if order.is_listed else placed, 1, order.axis, 0.05, components, 0)
+def tested(components: Any, data: Any, order: Order) -> Oscillations:
+    """``data`` is a DataArray, or `Placed`."""
+    given = Placed(data.values, order_labels(data.shape, order))
+    return examine(given, 1, order.axis, 0.05, components, 0)
 
 
 def choose_and_fit(

@@ -13,6 +13,7 @@ from seqfactor.io.audio import AUDIO
 from seqfactor.io.categorical import COUNT, read_categorical
 from seqfactor.io.reading import read
 from seqfactor.io.writing import check_outputs, write_to
+from seqfactor.workflows.placing import Site
 from seqfactor.workflows.separation.choice import is_separator
 from seqfactor.workflows.separation.files import apply_separator
 
@@ -39,8 +40,10 @@ def _rows(path: Path, reading: dict[str, Any]) -> pd.DataFrame | pd.Series:
     return rows
 
 
-def _numbers(model: Any, path: Path, reading: dict[str, Any]) -> Any:
+def _numbers(model: Any, path: Path, reading: dict[str, Any], site: Site) -> Any:
     """A labelled array; or, for a model of symbols, a column of text beside any labels."""
+    if getattr(model, "by_chunks", False) or site != Site():
+        return site.sent(site.place(path, reading))
     try:
         return read(path, **reading)
     except InputError:
@@ -54,10 +57,13 @@ def _numbers(model: Any, path: Path, reading: dict[str, Any]) -> Any:
         return rows
 
 
-def fit_file(model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any]) -> str:
+def fit_file(
+    model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any], site: Site
+) -> str:
     """Fit the model, and describe the fit."""
+    site.require(model)
     if not _is_distribution(model):
-        model.fit(_numbers(model, path, reading), **inputs)
+        model.fit(_numbers(model, path, reading, site), **inputs)
         if (
             rank := getattr(model, "ranks_", None) or getattr(model, "n_components_", None)
         ) is None:
@@ -95,24 +101,26 @@ def apply_model(
     out: Path | None,
     force: bool,
     reading: dict[str, Any],
+    site: Site,
 ) -> str:
     """Write what the model makes of a file, and say what that is."""
+    site.require(model)
     if is_separator(model):
         return apply_separator(model, path, out, force, reading)
     if out is not None and out.suffix.lower() in AUDIO:
         raise InputError(f"{type(model).__name__} gives a table, not audio. Name a .csv file.")
     check_outputs(path, {"--out": out}, force)
-    result, words = _applied(model, path, inputs, reading)
+    result, words = _applied(model, path, inputs, reading, site)
     write_to(out, result)
     return f"{words}: {out}"
 
 
 def _applied(
-    model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any]
+    model: Any, path: Path, inputs: dict[str, Any], reading: dict[str, Any], site: Site
 ) -> tuple[Any, str]:
     """The model's result for each sample, or a tensor with its gaps filled; and words for it."""
     if not _is_distribution(model):
-        scores = scoring_method(model)(data := _numbers(model, path, reading), **inputs)
+        scores = scoring_method(model)(data := _numbers(model, path, reading, site), **inputs)
         if hasattr(model, "shift_table"):
             shifts = model.shift_table(data).rename(columns=lambda name: f"{name}_shift")
             scores = pd.DataFrame(np.asarray(scores), shifts.index, model.get_feature_names_out())

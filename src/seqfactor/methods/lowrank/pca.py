@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY
+from functools import partial
 from math import prod, sqrt
 from typing import Annotated, Any, ClassVar
 
@@ -14,12 +15,14 @@ from seqfactor.core.labels import Labels, as_array
 from seqfactor.core.parameters import (
     POSITIVE_INT,
     PROBABILITY,
+    Count,
     Flag,
     NonNegative,
     PositiveInt,
     Rule,
     Seed,
     generator,
+    one_of,
 )
 from seqfactor.methods.lowrank.alternating import EXACT, Alternation, project, restraint
 from seqfactor.methods.lowrank.penalised import Penalised
@@ -35,7 +38,15 @@ from seqfactor.numerics.masked import MaskedData, StoredData, from_array, zero_f
 from seqfactor.numerics.penalties import Setting
 from seqfactor.numerics.products import Array, Factors, compose
 from seqfactor.numerics.regulariser import Regulariser
-from seqfactor.numerics.svd import noise_rank, triangle, truncated_svd
+from seqfactor.numerics.subspaces import BY_PASSES
+from seqfactor.numerics.svd import (
+    leading_eigh,
+    noise_rank,
+    orthonormal_rows,
+    squared_spectrum,
+    triangle,
+    truncated_svd,
+)
 
 Size = Annotated[
     int | float | str | None,
@@ -61,6 +72,14 @@ class PCA(Penalised):
         white noise [1]_; for ordered rows use `select_rank`. None is all, or "auto" with gaps.
     center : bool, default=True
         Subtract each variable's mean. False gives the best low-rank approximation of the table.
+    solver : {"auto", "covariance", "lanczos", "randomized", "windowed"}, default="auto"
+        For complete data without penalties. "auto" is "covariance" (one pass, exact) for up to
+        about 50 variables a component, and else a Lanczos iteration that stops as ``tol`` says.
+        The last three take a number of components, and read the data once an iteration until each
+        residual ``|C v - variance v|`` is under ``tol`` of the largest variance: block Lanczos,
+        subspace iteration [2]_, and that with many updates in each early pass [3]_.
+    n_oversamples, max_passes : int, default=10, 40
+        For those three: the further directions that they follow, and their most iterations.
     smooth, penalties
         As for `CP`, but only `Smooth` and `Graph`. On the samples this is smooth PCA, which finds
         the directions whose scores vary most once smoothed; on the variables, functional PCA.
@@ -81,6 +100,10 @@ class PCA(Penalised):
     mean_ : array of shape (n_features,)
     explained_variance_, explained_variance_ratio_, singular_values_, noise_variance_
         As in scikit-learn.
+    residuals_ : array of shape (n_components,)
+        For the last three solvers.
+    n_passes_ : int
+        For data on disk or with Dask, how often they were read.
     storage_ratio_ : float
         The size of the scores and components over that of the table.
     factors_, weights_, error_, n_iter_, converged_, history_
@@ -89,6 +112,8 @@ class PCA(Penalised):
     References
     ----------
     .. [1] Gavish and Donoho (2014), IEEE Trans. Information Theory 60.
+    .. [2] Halko, Martinsson and Tropp (2011), SIAM Review 53.
+    .. [3] Li, Meisner and Albrechtsen (2023), Genome Research 33.
 
     Examples
     --------
@@ -102,6 +127,9 @@ class PCA(Penalised):
     n_components: Size = None
     _: KW_ONLY
     center: Flag = True
+    solver: Annotated[str, one_of("auto", "covariance", *BY_PASSES)] = "auto"
+    n_oversamples: Count = 10
+    max_passes: PositiveInt = 40
     max_iter: PositiveInt = 5000
     tol: NonNegative = 1e-6
     shrinkage: NonNegative = 0.1
@@ -110,6 +138,7 @@ class PCA(Penalised):
     tables_only: ClassVar[bool] = True
     identifiable: ClassVar[bool] = False
     by_chunks: ClassVar[bool] = True
+    on_device: ClassVar[bool] = True
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         places, plan = self._plan(data, labels, unit)
@@ -125,6 +154,10 @@ class PCA(Penalised):
             )
         # The seed only starts a convergent iteration, so None need not vary it.
         rng = generator(0 if self.random_state is None else self.random_state)
+        if self.solver != "auto" and (plan or isinstance(data, MaskedData)):
+            raise InputError(f"solver={self.solver!r} takes no gaps or penalties. Use 'auto'.")
+        if self.solver in BY_PASSES and not isinstance(self.n_components, int | np.integer):
+            raise InputError(f"solver={self.solver!r} needs a whole number for n_components.")
         if plan:
             mean, scores, weights, loadings, error = self._fit_penalised(data, plan, places, rng)
         elif isinstance(data, MaskedData):
@@ -171,22 +204,53 @@ class PCA(Penalised):
         self.ridge_ = restraint(data, len(weights), self.shrinkage) * error
         self.ridge_ *= data.sum_squares / centred.sum_squares
         record(self, [sqrt(error / data.sum_squares)], True)
+        if self.solver in BY_PASSES and (worst := self.residuals_.max()) > self.tol > 0:
+            self.converged_ = False
+            warn(
+                f"After max_passes={self.max_passes}, a component's residual is still {worst:.1e}. "
+                "Its variance is close to the next: raise max_passes or n_oversamples, or use "
+                "solver='covariance'.",
+                ConvergenceWarning,
+            )
         return mean, scores, weights, loadings, error
 
     def _svd(
         self, data: CompleteData, scale: float, rng: np.random.Generator, noise: bool = False
     ) -> tuple[Array, Array, Array]:
-        size = self.n_components
+        size, short = self.n_components, min(data.shape)
         if isinstance(size, int | np.integer):
-            return truncated_svd(data, int(size), rng, self.tol, scale)
+            pairs = None if self.solver == "auto" else partial(self._pairs, data, int(size), rng)
+            return truncated_svd(data, int(size), rng, self.tol, scale, pairs)
+        if data.lies_apart and (size or noise):  # the scores of every component would not fit
+            require_memory(32.0 * short**2, "The whole spectrum", "Give n_components as a number.")
+            rank = self._rank_for(np.sqrt(squared_spectrum(data)), data, noise)
+            return truncated_svd(data, rank, rng, 0.0, scale)
         require_memory(32.0 * data.n_observed, "Every component", "Set n_components.")
-        left, values, right = truncated_svd(data, min(data.shape), rng, self.tol, scale)
-        rank = len(values)
+        left, values, right = truncated_svd(data, short, rng, self.tol, scale)
+        rank = self._rank_for(values, data, noise)
+        return left[:rank], values[:rank], right[:rank]
+
+    def _rank_for(self, values: Array, data: CompleteData, noise: bool) -> int:
+        size = self.n_components
         if isinstance(size, float | np.floating):
             rank = int(np.searchsorted(np.cumsum(values**2), size * data.sum_squares)) + 1
-        elif size == "auto" or noise:
-            rank = max(1, noise_rank(values, data.shape))
-        return left[:rank], values[:rank], right[:rank]
+            return min(rank, len(values))
+        return max(1, noise_rank(values, data.shape)) if size == "auto" or noise else len(values)
+
+    def _pairs(
+        self, data: CompleteData, rank: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The leading eigenpairs of the scatter matrix, by the solver that was asked for."""
+        size = data.shape[1]
+        if self.solver == "covariance":
+            require_memory(32.0 * size**2, "The covariance matrix", "Use solver='auto'.")
+            return leading_eigh(data.gram(1), rank)
+        start = rng.standard_normal((min(rank + self.n_oversamples, size), size))
+        found = BY_PASSES[self.solver](
+            data, orthonormal_rows(start), rank, self.tol, self.max_passes
+        )
+        self.residuals_ = found.residuals
+        return found.values, found.vectors
 
     def _centred(self, data: Any) -> tuple[Array, Any]:
         """The mean of each variable's observed cells, and the data without it."""
@@ -328,7 +392,8 @@ class PCA(Penalised):
             return (
                 project(rows.minus(mean), [start, loadings], 0, rule, self.ridge_, extra)[0] * unit
             )
-        if isinstance(rows, DenseData):  # a large mean would swamp implicit centring
+        if isinstance(rows, DenseData) or (rows.lies_apart and rows.n_stored == rows.n_observed):
+            # A large mean would swamp implicit centring.
             scores = rows.minus(mean).contract_trailing(loadings)
         else:
             scores = rows.contract_trailing(loadings) - (loadings @ mean)[:, None]

@@ -70,6 +70,7 @@ class Polyadic(Penalised):
     random_state: Seed = None
 
     by_chunks: ClassVar[bool] = True
+    on_device: ClassVar[bool] = True
 
     @abstractmethod
     def _nonnegative_axes(self, labels: Labels) -> list[int]: ...

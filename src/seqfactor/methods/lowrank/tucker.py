@@ -23,12 +23,20 @@ from seqfactor.methods.lowrank.multilinear import (
     mean_filled,
     refuse_rtol_with_gaps,
 )
+from seqfactor.numerics.chunked import ChunkedData, Unfolding
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.compression import compress, speed
 from seqfactor.numerics.data import CompleteData, DenseData
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array, Factors, expand, mode_product, unfold
-from seqfactor.numerics.svd import leading_rows, orthonormal_rows, polar
+from seqfactor.numerics.svd import (
+    leading_rows,
+    orthonormal_rows,
+    polar,
+    rank_for_tail,
+    squared_spectrum,
+    truncated_svd,
+)
 
 
 @estimator
@@ -91,6 +99,7 @@ class Tucker(Multilinear):
     takes_complex: ClassVar[bool] = True
     keeps_storage: ClassVar[bool] = True
     by_chunks: ClassVar[bool] = True
+    on_device: ClassVar[bool] = True
 
     def _fit(self, data: StoredData, labels: Labels, unit: float) -> None:
         refuse_rtol_with_gaps(self.rtol, data)
@@ -172,12 +181,21 @@ class Tucker(Multilinear):
                 core,
                 cut / (weakest or cut or 1.0),
             )
-        bases, core = _singular_bases(as_array(data), ranks, tail, self.method != "hosvd")
+        whole = data if data.lies_apart else as_array(data)
+        bases, core = _singular_bases(whole, ranks, tail, self.method != "hosvd")
         if any(len(basis) ** 2 > core.size for basis in bases):
             lower = [min(len(basis), core.size // len(basis)) for basis in bases]
             inner, core = _singular_bases(core, lower, 0.0, True)
             bases = [turn @ basis for turn, basis in zip(inner, bases)]
         return bases, core, 1.0
+
+    def _project(self, data: StoredData, labels: Labels, unit: float) -> Array:
+        if isinstance(data, MaskedData):
+            return super()._project(data, labels, unit)
+        axis, bases = self.sample_axis_, [factor.T for factor in self.factors_]
+        rows = unfold(_reduced(data, bases, (d for d in range(len(bases)) if d != axis)), axis)
+        design = unfold(self.core_, axis).T / np.where(self.weights_, self.weights_, 1.0)
+        return np.linalg.pinv(design, 1e-12) @ rows.T * unit
 
     def _assemble(self, factors: Factors) -> Array:
         axis = self.sample_axis_
@@ -212,22 +230,38 @@ def _by_gain(shape: tuple[int, ...], ranks: list[int]) -> list[int]:
 
 
 def _singular_bases(
-    array: Array, ranks: list[int], tail: float, in_sequence: bool
+    array: Array | CompleteData, ranks: list[int], tail: float, in_sequence: bool
 ) -> tuple[Factors, Array]:
     """The higher-order SVD. In sequence, each basis is found in what the last ones left."""
-    bases, core = [array] * array.ndim, array
+    bases, core = {}, array
     for axis in _by_gain(array.shape, ranks):
-        bases[axis] = leading_rows(unfold(core if in_sequence else array, axis), ranks[axis], tail)
-        core = mode_product(core, bases[axis].conj(), axis)
-    return bases, core
+        bases[axis] = _leading(core if in_sequence else array, axis, ranks[axis], tail)
+        if in_sequence and isinstance(core, ChunkedData):
+            core.chunks.ledger.before_load(
+                8 * prod(core.shape) // core.shape[axis] * len(bases[axis])
+            )
+        if in_sequence:
+            core = _reduced(core, bases, [axis])
+    found = [bases[axis] for axis in range(len(bases))]
+    return found, np.asarray(core) if in_sequence else _reduced(array, bases, bases)
 
 
-def _reduced(data: CompleteData, bases: Factors, axes: Iterable[int]) -> Array:
-    first, *others = axes
-    array = data.mode_product(bases[first].conj(), first)
-    for axis in others:
-        array = mode_product(array, bases[axis].conj(), axis)
-    return array
+def _leading(array: Any, axis: int, rank: int, tail: float) -> Array:
+    if isinstance(array, np.ndarray):
+        return leading_rows(unfold(array, axis), rank, tail)
+    matrix = Unfolding(array, axis)
+    if tail:
+        array.chunks.ledger.before_load(8 * min(matrix.shape) ** 2)
+        rank = rank_for_tail(squared_spectrum(matrix), rank, tail)
+    return orthonormal_rows(truncated_svd(matrix, rank, np.random.default_rng(0), 0.0)[0])
+
+
+def _reduced(data: Array | CompleteData, bases: Any, axes: Iterable[int]) -> Array:
+    if not isinstance(data, np.ndarray):
+        return data.reduced({axis: bases[axis].conj() for axis in axes})
+    for axis in axes:
+        data = mode_product(data, bases[axis].conj(), axis)
+    return data
 
 
 def _error(data: CompleteData, core: Array, bases: Factors) -> float:
@@ -236,8 +270,16 @@ def _error(data: CompleteData, core: Array, bases: Factors) -> float:
     if error > 1e-10 * data.sum_squares or data.n_stored < data.n_observed:
         return max(float(error), 0.0)
     rest = unfold(expand(core, [np.eye(len(core)), *bases[1:]]), 0)
-    parts = (bases[0][:, span].T @ rest - block for span, block in data.blocks(data.shape[0]))
-    return float(sum(np.vdot(part, part).real for part in parts))
+    if isinstance(data, ChunkedData):
+        return float(data.chunks.along(0).fold(_misfit, rest, sliced=[bases[0]]))
+    return sum(
+        _misfit(block, bases[0][:, span], rest) for span, block in data.blocks(data.shape[0])
+    )
+
+
+def _misfit(block: Array, own: Array, rest: Array) -> float:
+    part = own.T @ rest - block.reshape(len(block), -1)
+    return float(np.vdot(part, part).real)
 
 
 class _Iteration(Descent):
@@ -257,6 +299,13 @@ class _Iteration(Descent):
         self.turns = self.turns[::-1]
         bases, first = list(state[:-1]), self.turns[0]
         others = [axis for axis in self.by_gain if axis != first]
+        shape = self.data.shape
+        if not self.data.has_room(prod(shape) // shape[first] * len(bases[first])):
+            for axis in others:  # the same updates, at a pass over the data for each
+                small = _reduced(self.data, bases, (d for d in self.by_gain if d != axis))
+                if axis in self.free:
+                    bases[axis] = _closer(unfold(small, axis), bases[axis])
+            return [*bases, _reduced(small, bases, [axis])]
         array = np.ascontiguousarray(_reduced(self.data, bases, [first]))
         for k, axis in enumerate(others):
             if axis in self.free:

@@ -1,17 +1,22 @@
 """`chunked`: how an array is to be read."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from seqfactor.core.errors import InputError
-from seqfactor.core.labels import split_labels
+from seqfactor.core.errors import InputError, listing
+from seqfactor.core.labels import described, split_labels
 from seqfactor.core.parameters import POSITIVE_INT, optional
 from seqfactor.core.storage import Placed, chunks_of, ledger_for
+from seqfactor.io.reading import read_or_leave
 from seqfactor.numerics.chunks import Chunks, Where
+
+_ARRAY = ("shape", "dtype", "__getitem__")
 
 
 def _transformed(transform: Callable[[Any], Any], block: Any, where: Where) -> Any:
@@ -30,6 +35,7 @@ def chunked(
     *,
     chunk_size: int | None = None,
     transform: Callable[[Any], Any] | None = None,
+    **reading: Any,
 ) -> Placed:
     """Have an array read a chunk at a time, within a memory budget.
 
@@ -39,8 +45,9 @@ def chunked(
 
     Parameters
     ----------
-    X : array
-        Any input of an estimator, or anything with ``shape`` and ``dtype`` that takes slices.
+    X : array or path
+        Any input of an estimator; a file of npy, HDF5, netCDF, h5ad or Zarr; or anything
+        with ``shape`` and ``dtype`` that takes slices.
     memory : number of bytes or text such as "2GB", optional
         For the chunks and the work on them; the factors come on top. Once it is given, a model or
         option that would hold more of the data than this is refused.
@@ -49,6 +56,8 @@ def chunked(
     transform : function, optional
         It gets a float64 copy of some whole rows, as an array or a SciPy sparse array, and returns
         one of the same shape. Each row's result may depend on that row alone.
+    **reading
+        For a file, the options of `read`.
 
     Returns
     -------
@@ -63,20 +72,22 @@ def chunked(
     ((5000, 3), 3.0)
     """
     optional(POSITIVE_INT).check("chunk_size", chunk_size)
+    if isinstance(X, str | PathLike):
+        X = read_or_leave(X, 0, reading)
+    elif reading:
+        raise InputError(f"{listing(reading)} is not an option of chunked, unless it reads a file.")
     source, labels = split_labels(X)
     if scipy.sparse.issparse(source) and source.ndim == 2:
         source = source if source.format == "csc" else source.tocsr()
-    steps: Any = ()
-    if isinstance(source, Chunks):
-        source, steps = source.source, source.steps
-    if not all(hasattr(source, name) for name in ("shape", "dtype", "__getitem__")):
+    if not isinstance(source, Chunks) and not all(hasattr(source, name) for name in _ARRAY):
         raise InputError(
             f"chunked takes an array that can be read again, and got {type(X).__name__}. For "
             "batches that come only once, use a streaming model such as OnlinePCA."
         )
-    chunks = chunks_of(source, ledger_for(memory, chunk_size))
-    for step in steps:
-        chunks = chunks.through(step)
+    ledger = ledger_for(memory, chunk_size)
+    chunks = chunks_of(source.source if isinstance(source, Chunks) else source, ledger)
+    if isinstance(source, Chunks):
+        chunks = replace(chunks, steps=source.steps, density=source.density)
     if transform is not None:
         chunks = chunks.along(0).through(partial(_transformed, transform))
-    return Placed(chunks, labels)
+    return Placed(chunks, labels, X.described if isinstance(X, Placed) else described(X, labels))
