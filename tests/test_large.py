@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from naive import planted, with_gaps
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import seqfactor as sf
@@ -75,8 +75,8 @@ def die_once(block, mark):
 
 
 def test_a_killed_worker_changes_nothing(client, on_cluster, tmp_path, rng):
-    X, mark = planted((120, 30, 20), 3, rng, 0.1)[0], tmp_path / "calls"
-    array, model = on_cluster(X, (30, 30, 20)), sf.CP(3, random_state=0)
+    X, mark = planted((120, 40, 30), 3, rng, 0.1)[0], tmp_path / "calls"
+    array, model = on_cluster(X, (30, 40, 30)), sf.CP(3, random_state=0)
     expected, before = clone(model).fit(array), set(client.run(os.getpid).values())
     model.fit(sf.chunked(array, transform=lambda block: die_once(block, mark)))
     for ours, theirs in zip(model.factors_, expected.factors_):

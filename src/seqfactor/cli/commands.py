@@ -183,19 +183,28 @@ def methods(
     name: Annotated[
         list[str] | None, Argument(metavar="[NAME]", help="A method to describe.")
     ] = None,
+    table: Annotated[
+        bool, Option("--table", help="Tabulate what each model supports, in Markdown.")
+    ] = False,
 ) -> None:
     """List the methods, or describe one."""
-    from seqfactor.core.catalogue import catalogue, find
+    from seqfactor.core.catalogue import abilities_table, catalogue, find
 
+    if table:
+        print(abilities_table())
+        return
     if name:
         entry = find(" ".join(name))
         print(f"{entry.name}\n\n{entry.manual}")
+        if entry.supports:
+            print(f"\nSupports: {', '.join(entry.supports)}.")
         return
     family = None
     for entry in sorted(catalogue(), key=lambda e: (not e.is_estimator, e.family, e.name)):
         if entry.family != family:
             print(family := entry.family)
-        print(f"  {entry.name:<28}{entry.summary}")
+        able = f" [{', '.join(entry.supports)}]" * bool(entry.supports)
+        print(f"  {entry.name:<28}{entry.summary}{able}")
 
 
 @app.command()

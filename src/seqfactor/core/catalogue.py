@@ -12,6 +12,15 @@ from seqfactor.core.recipes import RECIPES
 
 _registered: set[type] = set()
 PARTS: dict[str, type] = {}
+# What an estimator may be able to take, and the attribute of its class that says so.
+ABILITIES = {
+    "gaps": "takes_gaps",
+    "sparse": "keeps_storage",
+    "streaming": "partial_fit",
+    "disk": "by_chunks",
+    "Dask": "by_chunks",
+    "GPU": "on_device",
+}
 
 
 @dataclass_transform(eq_default=False)
@@ -48,6 +57,12 @@ class Entry:
         return rest[0] if room == "methods" else room
 
     @property
+    def supports(self) -> list[str]:
+        """Those of `ABILITIES` that an estimator declares."""
+        declared = ABILITIES.items() if self.is_estimator else ()
+        return [ability for ability, name in declared if getattr(self.target, name, False)]
+
+    @property
     def manual(self) -> str:
         return RECIPES.get(self.name) or inspect.getdoc(self.target) or ""
 
@@ -64,6 +79,15 @@ def catalogue() -> list[Entry]:
         for e in entries
         if e.is_estimator or inspect.isfunction(e.target) or e.name in PARTS or e.name in RECIPES
     ]
+
+
+def abilities_table() -> str:
+    """What each estimator supports, in Markdown."""
+    rows = [["Model", *ABILITIES], ["---", *[":-:"] * len(ABILITIES)]]
+    for entry in sorted(catalogue(), key=lambda entry: entry.name.lower()):
+        if entry.is_estimator:
+            rows.append([f"`{entry.name}`", *("yes" * (a in entry.supports) for a in ABILITIES)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _names() -> list[str]:

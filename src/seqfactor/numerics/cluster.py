@@ -1,5 +1,6 @@
 """Chunks that lie with Dask's workers. Work runs on whichever client, or scheduler, is active."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from dask.sizeof import sizeof
 from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, read, worked
 from seqfactor.numerics.products import Array
 
+_WORTH = 2**22  # cells in a chunk
 _FAN = 8  # results that one task joins. The tree is fixed, so the sum is the same on any cluster
 
 
@@ -27,6 +29,10 @@ def _client() -> Any:
         return default_client()
     except ImportError, ValueError:
         return None
+
+
+def _threads() -> int:
+    return max(sum(client.nthreads().values()), 1) if (client := _client()) else os.cpu_count() or 1
 
 
 def _constant(value: Any) -> Any:
@@ -83,8 +89,7 @@ class DaskChunks(Chunks):
     def like(cls, chunks: Chunks) -> Self:
         """Chunks that the workers read for themselves, or are sent if they are in memory."""
         source, axis, density = chunks.source, chunks.stored_axis, chunks.density
-        threads = sum(client.nthreads().values()) if (client := _client()) else 1
-        height = min(chunks.spans[0].stop, -(-source.shape[axis] // threads))
+        height = min(chunks.spans[0].stop, -(-source.shape[axis] // _threads()))
         sizes = tuple(height if d == axis else -1 for d in range(len(source.shape)))
         meta = np.empty((0,) * len(sizes), source.dtype)
         meta = meta if density is None else scipy.sparse.csr_array(meta)
@@ -95,10 +100,17 @@ class DaskChunks(Chunks):
         """The edges of the chunks, and their tasks. They stay on the workers if they fit."""
         if (axis := self.stored_axis) not in self.placed:
             array = self.source
-            if prod(array.numblocks) > array.numblocks[axis] or self.ledger.height:
-                height = max(prod(array.chunksize) * array.shape[axis] // array.size, 1)
-                sizes = dict.fromkeys(range(array.ndim), -1) | {axis: self.ledger.height or height}
-                array = array.rechunk(sizes)
+            length, cells = array.shape[axis], max(array.size // array.shape[axis], 1)
+            own = max(prod(array.chunksize) // cells, 1)
+            # A task costs milliseconds, so small chunks are joined while all threads keep busy.
+            least = min(_WORTH // cells, length // (2 * _threads()))
+            if (
+                self.ledger.height
+                or prod(array.numblocks) > array.numblocks[axis]
+                or 2 * own <= least
+            ):
+                height = self.ledger.height or max(least // own, 1) * own
+                array = array.rechunk(dict.fromkeys(range(array.ndim), -1) | {axis: height})
             if (client := _client()) is not None:
                 workers = client.scheduler_info(-1)["workers"].values()
                 room = sum(worker["memory_limit"] or np.inf for worker in workers)
