@@ -159,7 +159,7 @@ def workers(seed):
                 seconds = timed(lambda: model.fit(X), 8.0)[0]  # noqa: B023
                 model.fit(data := sf.chunked(X))
                 found[k, count] = seconds, model.n_passes_, data.values.ledger.sent
-                del X, data
+                X = data = None  # so that the workers let go of it
     yield "| Model | Array of 3.2 GB | Passes | MB sent per pass | One worker (s) | Two (s) | Ratio |"
     yield "|---|---|--:|--:|--:|--:|--:|"
     for k, (model, shape) in enumerate(jobs):
