@@ -65,6 +65,10 @@ from .methods.lowrank.rescal import RESCAL as RESCAL
 from .methods.lowrank.ring import TensorRing as TensorRing
 from .methods.lowrank.train import TensorTrain as TensorTrain
 from .methods.lowrank.tucker import Tucker as Tucker
+from .methods.online.cp import StochasticCP as StochasticCP
+from .methods.online.pca import OnlinePCA as OnlinePCA
+from .methods.online.pls import OnlinePLS as OnlinePLS
+from .methods.online.tucker import OnlineTucker as OnlineTucker
 from .methods.separation.auxiva import AuxIVA as AuxIVA
 from .methods.separation.fastmnmf import FastMNMF as FastMNMF
 from .methods.separation.fdica import FDICA as FDICA

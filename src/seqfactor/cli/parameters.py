@@ -77,6 +77,8 @@ def settings_for(
     own = {} if method else model.get_params(deep=False)
     _, *takes = inspect.signature(method or model.fit).parameters.values()
     further = {p.name: p for p in takes if p.default is p.empty or p.kind is p.KEYWORD_ONLY}
+    if not method and getattr(model, "needs_y", False):  # optional only for a stream of pairs
+        further["y"] = takes[0].replace(default=takes[0].empty)
     settings, inputs = {}, {}
     for pair in pairs:
         key, equals, text = pair.partition("=")

@@ -13,6 +13,7 @@ from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.alignment.convolutive.model import ConvolutiveNMF
 from seqfactor.methods.alignment.shifted.base import ShiftedModel
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.methods.online.stream import Stream
 from seqfactor.methods.separation.base import Separator
 from seqfactor.methods.separation.unmixing import Unmixing
 from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
@@ -25,6 +26,7 @@ from seqfactor.report.result import Order, Result
 from seqfactor.report.separators import plot_separator
 from seqfactor.report.series import plot_centres, plot_parts
 from seqfactor.report.shifted import plot_shifted
+from seqfactor.report.streams import plot_stream
 from seqfactor.report.unmixing import plot_unmixing
 from seqfactor.report.warping import plot_warping
 
@@ -90,6 +92,8 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_separator(model, n_components)
     if isinstance(model, Unmixing):
         return plot_unmixing(model, n_components, X)
+    if isinstance(model, Stream):
+        return plot_stream(model, n_components)
     if isinstance(model, ShiftedModel):
         return plot_shifted(model, n_components)
     if type(model).__module__.startswith("seqfactor.methods.dynamics"):
