@@ -37,6 +37,7 @@ import separators
 import shifts
 import spectra
 import speed
+import streams
 import unmixing
 import warps
 from threadpoolctl import threadpool_info
@@ -72,6 +73,8 @@ SECTIONS |= {"delays": shifts.recovery}
 SECTIONS |= {"unmixing": unmixing.report, "pyroomacoustics": separators.against_pyroomacoustics}
 SECTIONS |= {"ssspy": separators.against_ssspy, "notes": separators.against_sklearn}
 SECTIONS |= {"minutes": separators.ten_minutes}
+SECTIONS |= {"onlinepca": streams.against_sklearn, "onlinepls": streams.pls}
+SECTIONS |= {"onlinetucker": streams.tucker, "stochasticcp": streams.cp}
 if public.FOLDER.is_dir():
     SECTIONS["rooms"] = partial(rooms.report, public.FOLDER)
     SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)

@@ -388,8 +388,9 @@ def test_a_step_moves_part_of_the_way(rng):
 def test_cp_finds_the_mean_under_heavy_noise(rng):
     mean = outer_sum([rng.normal(size=(10, 3)) for _ in range(3)])
     X = mean + 3 * mean.std() * rng.normal(size=(2000, 10, 10, 10))
-    models = [sf.StochasticCP(3, random_state=seed).fit(X) for seed in range(5)]
+    models = [sf.StochasticCP(3, n_init=1, random_state=seed).fit(X) for seed in range(5)]
     assert np.median([relative_error(mean, model.reconstruct()) for model in models]) < 0.1
+    assert relative_error(mean, sf.StochasticCP(3, random_state=0).fit(X).reconstruct()) < 0.06
     alone = als(X[0], [rng.normal(size=(10, 3)) for _ in range(3)], 10)
     assert relative_error(mean, outer_sum(alone)) > 0.5
 

@@ -33,20 +33,22 @@ def grouped(rates: Array, size: int) -> tuple[Array, Array, Array]:
 
 
 def stepped(
-    factors: Factors, samples: Array | SparseData, rates: Array, size: int, ridge: float
+    factors: Factors, samples: Array | SparseData, rates: Array, size: int, ridge: float | None
 ) -> tuple[Factors, Array, Array]:
     """The factors after a step for every ``size`` samples; the steps; and each start's gains."""
     edges, steps, shares = grouped(rates, size)
-    ridge = max(float(ridge), JITTER)
+    # The noise of large steps drives components into pairs that cancel, and then stay.
+    ridges = np.minimum(steps / 2, 0.02) if ridge is None else np.full(len(steps), ridge + JITTER)
     if isinstance(samples, SparseData):
         owners, *fibres = _sparse_fibres(samples)
         plan = shares[owners], np.searchsorted(owners, edges)
     else:
         if size > 1:
-            parts = (slice(*pair) for pair in pairwise(edges))
-            samples = np.array([np.tensordot(shares[part], samples[part], 1) for part in parts])
+            samples = np.array(
+                [np.tensordot(shares[a:b], samples[a:b], 1) for a, b in pairwise(edges)]
+            )
         if samples[0].size > _SMALL:
-            return _by_blas(factors, samples, steps, ridge)
+            return _by_blas(factors, samples, steps, ridges)
         count = prod(samples.shape[1:-1])
         fibres, plan = (
             _dense_fibres(samples),
@@ -58,20 +60,21 @@ def stepped(
     scales, gains = np.ones(grams.shape[:2]), np.zeros((len(rows), len(steps)))
     partial = np.empty((np.diff(plan[1]).max(), rows.shape[2]))
     for state in zip(rows, grams, scales, gains):
-        _steps(*fibres, *plan, steps, ridge, offsets, partial, *state)
+        _steps(*fibres, *plan, steps, ridges, offsets, partial, *state)
     parts = np.split(rows.swapaxes(1, 2), offsets[1:-1], axis=2)
     return [part * scale[:, None, None] for part, scale in zip(parts, scales.T)], steps, gains
 
 
 def _by_blas(
-    factors: Factors, means: Array, steps: Array, ridge: float
+    factors: Factors, means: Array, steps: Array, ridges: Array
 ) -> tuple[Factors, Array, Array]:
     """The starts pose as one model of many components, and so share each pass over a sample."""
     (count, rank), axes = factors[0].shape[:2], range(len(factors))
     flat, gains = [f.reshape(count * rank, -1) for f in factors], np.empty((count, len(steps)))
     own = np.kron(np.eye(count), np.ones((rank, rank)))
-    damped, tiny = own + ridge * np.eye(len(own)), 1e-200 * np.eye(len(own))
+    eye = np.eye(len(own))
     for t, (mean, step) in enumerate(zip(means, steps)):
+        damped, tiny = own + ridges[t] * eye, 1e-200 * eye
         for axis, (gram, rhs) in enumerate(DenseData(mean, 1.0).equations(flat, axes)):
             if axis == 0:
                 terms = (2 * rhs - (gram * own) @ flat[0]) * flat[0]
@@ -148,7 +151,7 @@ def _steps(
     shares: Array,
     edges: Array,
     steps: Array,
-    ridge: float,
+    ridges: Array,
     offsets: Array,
     partial: Array,
     rows: Array,
@@ -203,7 +206,7 @@ def _steps(
                     gamma[r, s] = term
                     if axis == 0:
                         gains[t] -= term * grams[0, r, s] * scales[0] * scales[0]
-                gamma[r, r] += ridge * gamma[r, r] + 1e-200
+                gamma[r, r] += ridges[t] * gamma[r, r] + 1e-200
                 for k in range(count if axis == 0 else 0):
                     gains[t] += 2 * scales[0] * sums[touched[k], r] * rows[touched[k], r]
             _invert(gamma)

@@ -97,8 +97,7 @@ def _search(sides: list[_Side], wanted: int, floor: float, tol: float) -> tuple[
         before, active = now, np.flatnonzero(rising)
         weights = [turn[active] @ side.scores for side, turn in zip(sides, turns)]
         for side, turn in zip(sides, turns):
-            if len(side.basis) + len(active) > max(3 * width, 64):
-                side.turn(turn[: max(3 * width // 2, 32)])
+            side.turn(turn[: width + max(len(active) // 2, 12)])
 
 
 def updated(
@@ -126,7 +125,8 @@ def updated(
             side.extend(side.rows)
         values, turns = _ritz(sides, wanted)
     else:
-        values, turns = _search(sides, wanted, floor, 1e-3 if first else 0.05)
+        tol = 1e-3 if first else 0.05 if len(sides) == 1 else 0.01
+        values, turns = _search(sides, wanted, floor, tol)
     kept = values[:width] + floor
     # A direction that comes a little at a time would be cut off every time. So the last of the
     # reserve pay for what is cut (Ghashami, Desai and Phillips 2014), until it displaces one.

@@ -63,7 +63,7 @@ def beside(X: Any, y: Any) -> Any:
         if ((rows := positions_of(wanted, given, wanted.name or "row")) < 0).any():
             raise InputError(f"y lacks the rows {listing(wanted[rows < 0])} of X.")
         return rows_of(y, rows)
-    if y.shape[0] != X.shape[0]:
+    if y.shape[0] != X.shape[0] > 0:  # an empty X gets a message of its own
         raise InputError(
             f"y has {y.shape[0]:,} rows, which is inconsistent with the {X.shape[0]:,} of X."
         )
@@ -75,8 +75,9 @@ def _refuse_absent(labels: Labels, known: Labels, who: str) -> None:
     by_name = dict(zip(labels.names, labels.indexes))
     for name, wanted, placed in zip(known.names[:0:-1], known.indexes[::-1], labels.indexes[::-1]):
         given = by_name.get(name, placed)
-        fewer = given is not None and wanted is not None and len(given) < len(wanted)
-        if fewer and given.isin(wanted).all():
+        if given is None or wanted is None:
+            continue
+        if len(given) < len(wanted) and given.isin(wanted).all():
             raise InputError(
                 f"The batch lacks {listing(wanted[~wanted.isin(given)])} along {name!r}, and "
                 f"{who} cannot take gaps. Give every label of the first batch."

@@ -12,7 +12,7 @@ from seqfactor.core.factor_model import factors_like
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
     FRACTION,
-    NonNegative,
+    NON_NEGATIVE,
     Positive,
     PositiveInt,
     Seed,
@@ -49,8 +49,9 @@ class StochasticCP(Stream):
     min_step : float, optional
         The least eta. The model then follows a mean that drifts, remembering about
         ``1 / min_step`` samples. At 1, each step is a sweep of plain alternating least squares.
-    ridge : float, default=1e-3
-        Added to the diagonal of each normal matrix, as a share of it, so that it has no units.
+    ridge : float, optional
+        Added to the diagonal of each normal matrix, as a share of it, so that it has no units. The
+        default is half of eta, and at most 0.02. It shrinks the model by about that share.
     batch_size : int, default=1
         The samples that one step averages. It leaves of the past what their own steps would. At 1
         the result does not depend on how the stream is cut.
@@ -87,7 +88,7 @@ class StochasticCP(Stream):
     _: KW_ONLY
     learning_rate: Positive = 10.0
     min_step: Annotated[float | None, optional(FRACTION)] = None
-    ridge: NonNegative = 1e-3
+    ridge: Annotated[float | None, optional(NON_NEGATIVE)] = None
     batch_size: PositiveInt = 1
     n_init: PositiveInt = 4
     init: Any = None

@@ -166,7 +166,7 @@ class Stream(Scores, _Fitted, ABC):
             batches = [X]  # its samples need not be the first axis
         else:
             batches = (rows_of(X, span) for span in self._spans(X))
-        results, indexes = [], []
+        results, indexes = [], list[Any]()
         for batch in batches:
             values, labels, dtype = self._read(batch, self.labels_)
             results.append(function(values).astype(dtype, copy=False))

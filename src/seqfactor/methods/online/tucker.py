@@ -12,7 +12,6 @@ from seqfactor.core.errors import require_memory
 from seqfactor.core.parameters import Count, Flag, one_of
 from seqfactor.methods.lowrank.multilinear import Ranks, capped, listed_ranks
 from seqfactor.methods.online.stream import Fraction, Stream
-from seqfactor.numerics.data import BLOCK_CELLS
 from seqfactor.numerics.products import Array, row_squares, through, unfold
 from seqfactor.numerics.running import centre_at, deviations, fading, steady_signs
 from seqfactor.numerics.svd import leading_eigh
@@ -147,7 +146,7 @@ class OnlineTucker(Stream):
 
     def _whole(self, rows: Array, axis: int, fade: float) -> tuple[Any, Array, Array]:
         scatter = fade * self.scatters_[axis]
-        height = max(BLOCK_CELLS, 4 * scatter.size) // self.n_features_in_ + 1
+        height = max(2**15, 4 * scatter.size) // self.n_features_in_ + 1
         for start in range(0, len(rows), height):  # so that an unfolding's copy stays in cache
             matrix = unfold(rows[start : start + height], axis + 1)
             scatter += matrix @ matrix.T
