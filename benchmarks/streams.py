@@ -92,6 +92,9 @@ def plain_power(xs, ys, rank):
 
 
 def pls_rows(rng):
+    def ours(solver, xs, ys):
+        return fed(partial(sf.OnlinePLS, 5, solver=solver), xs, ys).x_weights_
+
     problems = [(900, 600, 4, 1000, "incremental"), (900, 600, 40, 100, "incremental")]
     problems += [(900, 600, 400, 10, "incremental"), (200, 100, 50, 100, "power")]
     for p, q, count, rows, solver in problems:
@@ -104,7 +107,7 @@ def pls_rows(rng):
         streams = np.split(X, count), np.split(y, count)
         yield (
             f"`OnlinePLS`, {solver} | {p} and {q} | {count} x {rows:,}",
-            lambda a=(partial(sf.OnlinePLS, 5, solver=solver), *streams): fed(*a).x_weights_,
+            partial(ours, solver, *streams),
             partial(plain_power if solver == "power" else plain_pls, *streams, 5),
             lambda found, exact=exact: np.sin(subspace_angles(found, exact).max()),
         )
@@ -124,6 +127,9 @@ def plain_tucker(batches, rank):
 
 
 def tucker_rows(rng):
+    def ours(batches):
+        return fed(partial(sf.OnlineTucker, 5), batches).factors_
+
     problems = [((480, 640), 20, 1), ((200, 150), 100, 1), ((200, 150), 10, 20)]
     for shape, count, rows in [*problems, ((40, 40, 40), 100, 1), ((40, 40, 40), 5, 20)]:
         bases = [np.linalg.qr(rng.normal(size=(n, 5)))[0] for n in shape]
@@ -132,7 +138,7 @@ def tucker_rows(rng):
         X += 0.5 * X.std() * rng.normal(size=X.shape)
         yield (
             f"`OnlineTucker` | {' x '.join(map(str, shape))} | {count} x {rows}",
-            lambda batches=np.split(X, count): fed(partial(sf.OnlineTucker, 5), batches).factors_,
+            partial(ours, np.split(X, count)),
             partial(plain_tucker, np.split(X, count), 5),
             lambda found, bases=bases: np.sin(max(map(np.max, map(subspace_angles, found, bases)))),
         )

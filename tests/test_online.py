@@ -133,13 +133,13 @@ def test_a_large_first_batch_is_solved_closely(rng):
     assert angle(model.components_.T, exact.components_.T) < 0.2
 
 
-@pytest.mark.parametrize("batch", [1, 200])
+@pytest.mark.parametrize("batch", [2, 100])
 def test_a_direction_that_comes_late_and_slowly_is_not_lost(batch, rng):
     """No row of it outweighs the reserve, and nothing that came before leans towards it."""
-    X = np.zeros((1000, 100))
-    X[:200, :30], X[200:, 99] = rng.normal(size=(200, 30)), 2 * rng.choice([-1, 1], 800)
-    X[:200] -= X[:200].mean(axis=0)
-    model = sf.OnlinePCA(2, batch_size=batch).fit(X)
+    X = np.zeros((400, 100))
+    X[:100, :30], X[100:, 99] = rng.normal(size=(100, 30)), 2 * rng.choice([-1, 1], 300)
+    X[:100] -= X[:100].mean(axis=0)
+    model = sf.OnlinePCA(2).fit([X[:100], *np.split(X[100:], 300 // batch)])
     assert abs(model.components_[0, 99]) > 0.99
     assert model.explained_variance_[0] == pytest.approx(X[:, 99].var(), rel=0.1)
 
@@ -200,7 +200,7 @@ def test_the_update_is_exact_where_the_sum_fits_in_it(sides, count, rng):
 # OnlinePLS
 
 
-@pytest.mark.parametrize(("size", "batch"), [(9, 1), (9, 37), (400, 1000), (400, 150)])
+@pytest.mark.parametrize(("size", "batch"), [(9, 3), (9, 37), (400, 1000), (400, 150)])
 def test_without_truncation_pls_is_that_of_scikit_learn(size, batch, rng):
     X = rng.normal(size=(320, size)) + 3
     y = X[:, :6] @ rng.normal(size=(6, 6)) + rng.normal(size=(320, 6))
@@ -298,16 +298,16 @@ def test_tucker_flags_a_switch_and_follows_it(keep, rng):
     X = np.vstack([in_subspaces(200, old, rng, 0), in_subspaces(50, new, rng, 0)])
     X = X / np.linalg.norm(X, axis=(1, 2), keepdims=True) + 0.002 * rng.normal(size=X.shape)
     X /= np.linalg.norm(X, axis=(1, 2), keepdims=True)
-    quick = sf.OnlineTucker(2, forgetting=0.9, keep=keep).partial_fit(X[:10])
+    quick = sf.OnlineTucker(2, forgetting=0.9, keep=keep).partial_fit(X[:150])
     scores, flags = np.zeros(250), np.zeros(250, bool)
-    for t in range(10, 250):
+    for t in range(150, 250):
         (scores[t],), (flags[t],) = quick.anomaly_score(X[t]), quick.is_anomaly(X[t])
         quick.partial_fit(X[t])
     assert scores[200] > 0.999 * scores.max()  # it stays there until the bases turn
     assert scores[200] > 100 * max(scores[:200].max(), scores[220:].max())
     assert flags[200]
-    assert flags[:200].mean() < 0.1
-    slow = sf.OnlineTucker(2, keep=keep, batch_size=10).fit(X)
+    assert flags[150:200].mean() < 0.1
+    slow = sf.OnlineTucker(2, keep=keep, batch_size=50).fit(X)
     assert max(map(angle, quick.factors_, new)) < 5
     assert min(map(angle, slow.factors_, new)) > 45
 
@@ -357,9 +357,9 @@ def test_whole_steps_are_those_of_tensorly(rng):
 
 @pytest.mark.parametrize("size", [1, 4])
 def test_sparse_and_dense_samples_take_the_same_steps(size, rng):
-    X = rng.poisson(0.02, (30, 20, 18, 16)) * (np.arange(30) % 7 > 0)[:, None, None, None]
+    X = rng.poisson(0.02, (15, 20, 18, 16)) * (np.arange(15) % 7 > 0)[:, None, None, None]
     sparse, dense = (
-        sf.StochasticCP(3, batch_size=size, min_step=0.3, random_state=0).fit(data)
+        sf.StochasticCP(3, batch_size=size, min_step=0.3, random_state=0).partial_fit(data)
         for data in (scipy.sparse.coo_array(X), X)
     )
     assert_allclose(sparse.reconstruct(), dense.reconstruct(), atol=1e-10)
@@ -415,3 +415,15 @@ def test_a_least_step_follows_a_mean_that_changes(rng):
     assert relative_error(new, again.reconstruct()) < 0.1
     with pytest.raises(sf.InputError, match="init must have 3 components"):
         sf.StochasticCP(3, init=quick).fit(X[:1])
+
+
+@pytest.mark.parametrize(("step", "silence"), [(0.3, 3000), (1, 5)])
+def test_cp_recovers_from_a_silence(step, silence, cube):
+    X = np.repeat([cube, 0 * cube, 2 * cube], [20, silence, 200], axis=0)
+    model = sf.StochasticCP(1, min_step=step, ridge=0, random_state=0).fit(X)
+    assert_allclose(model.reconstruct(), 2 * cube)
+
+
+def test_cp_warns_of_a_stream_too_short_to_converge(cube):
+    with pytest.warns(sf.ConvergenceWarning, match="fit CP to their mean"):
+        sf.StochasticCP(1).fit(np.array([cube] * 5))

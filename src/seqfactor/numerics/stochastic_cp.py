@@ -5,11 +5,15 @@ has the shape ``(starts, rank, length)``. A step's gain is how far a start broug
 below that of zeros, before it saw that step's data.
 """
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from seqfactor.numerics.components import normalise
 from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.kernels import JITTER, compiled, inner
 from seqfactor.numerics.products import Array, Factors
@@ -29,58 +33,83 @@ def grouped(rates: Array, size: int) -> tuple[Array, Array, Array]:
     table[:, :-1] *= np.cumprod(1 - table[:, :0:-1], axis=1)[:, ::-1]
     steps = table.sum(axis=1)
     edges = np.minimum(size * np.arange(len(table) + 1), count)
-    return edges, np.minimum(steps, 1), (table / steps[:, None]).ravel()[:count]
+    return edges, steps, (table / steps[:, None]).ravel()[:count]
+
+
+def parted(factors: Factors) -> tuple[Array, Factors]:
+    """Each start's weights, and its factors with rows of unit length."""
+    weights, units = normalise([f.reshape(-1, f.shape[2]) for f in factors])
+    units = [np.ascontiguousarray(unit.reshape(f.shape)) for unit, f in zip(units, factors)]
+    return weights.reshape(factors[0].shape[:2]), units
 
 
 def stepped(
-    factors: Factors, samples: Array | SparseData, rates: Array, size: int, ridge: float | None
-) -> tuple[Factors, Array, Array]:
-    """The factors after a step for every ``size`` samples; the steps; and each start's gains."""
+    weights: Array,
+    units: Factors,
+    samples: Array | SparseData,
+    rates: Array,
+    size: int,
+    ridge: float | None,
+) -> tuple[Array, Factors, Array, Array]:
+    """The model after a step for every ``size`` samples; the steps; and each start's gains."""
     edges, steps, shares = grouped(rates, size)
+    steps = np.minimum(steps, 1 - 1e-13)  # a sample of zeros must leave the directions
     # The noise of large steps drives components into pairs that cancel, and then stay.
     ridges = np.minimum(steps / 2, 0.02) if ridge is None else np.full(len(steps), ridge + JITTER)
+    advance, gains = _route(samples, edges, shares), np.zeros((len(weights), len(steps)))
+    # Scale drifts from axis to axis and fades in a silence, so it is reset every few e-folds.
+    ends = np.flatnonzero(np.diff(np.log1p(-steps[:-1]).cumsum() // -7, prepend=0)) + 1
+    for part in map(slice, [0, *ends], [*ends, len(steps)]):
+        root = np.maximum(weights, 1e-70)[..., None] ** (1 / len(units))
+        factors = [unit * root for unit in units]
+        factors, gains[:, part] = advance(factors, part, steps[part], ridges[part])
+        weights, units = parted(factors)
+    return weights, units, steps, gains
+
+
+def _route(samples: Array | SparseData, edges: Array, shares: Array) -> Callable[..., Any]:
     if isinstance(samples, SparseData):
         owners, *fibres = _sparse_fibres(samples)
-        plan = shares[owners], np.searchsorted(owners, edges)
-    else:
-        if size > 1:
-            samples = np.array(
-                [np.tensordot(shares[a:b], samples[a:b], 1) for a, b in pairwise(edges)]
-            )
-        if samples[0].size > _SMALL:
-            return _by_blas(factors, samples, steps, ridges)
-        count = prod(samples.shape[1:-1])
-        fibres, plan = (
-            _dense_fibres(samples),
-            (np.ones(count * len(steps)), count * np.arange(len(steps) + 1)),
-        )
-    offsets = np.cumsum([0, *samples.shape[1:]])
-    rows = np.concatenate(factors, axis=2).swapaxes(1, 2).copy()
-    grams = np.stack([f @ f.swapaxes(1, 2) for f in factors], axis=1)
-    scales, gains = np.ones(grams.shape[:2]), np.zeros((len(rows), len(steps)))
-    partial = np.empty((np.diff(plan[1]).max(), rows.shape[2]))
-    for state in zip(rows, grams, scales, gains):
-        _steps(*fibres, *plan, steps, ridges, offsets, partial, *state)
-    parts = np.split(rows.swapaxes(1, 2), offsets[1:-1], axis=2)
-    return [part * scale[:, None, None] for part, scale in zip(parts, scales.T)], steps, gains
+        return partial(_by_fibres, [*fibres, shares[owners]], np.searchsorted(owners, edges))
+    if len(edges) <= len(samples):
+        samples = np.array([np.tensordot(shares[a:b], samples[a:b], 1) for a, b in pairwise(edges)])
+    if samples[0].size > _SMALL:
+        return partial(_by_blas, samples)
+    count = prod(samples.shape[1:-1])
+    fibres = [*_dense_fibres(samples), np.ones(count * len(samples))]
+    return partial(_by_fibres, fibres, count * np.arange(len(edges)))
 
 
 def _by_blas(
-    factors: Factors, means: Array, steps: Array, ridges: Array
-) -> tuple[Factors, Array, Array]:
+    means: Array, factors: Factors, part: slice, steps: Array, ridges: Array
+) -> tuple[Factors, Array]:
     """The starts pose as one model of many components, and so share each pass over a sample."""
     (count, rank), axes = factors[0].shape[:2], range(len(factors))
     flat, gains = [f.reshape(count * rank, -1) for f in factors], np.empty((count, len(steps)))
-    own = np.kron(np.eye(count), np.ones((rank, rank)))
-    eye = np.eye(len(own))
-    for t, (mean, step) in enumerate(zip(means, steps)):
-        damped, tiny = own + ridges[t] * eye, 1e-200 * eye
+    own, eye = np.kron(np.eye(count), np.ones((rank, rank))), np.eye(count * rank)
+    for t, (mean, step) in enumerate(zip(means[part], steps)):
+        damped = own + ridges[t] * eye
         for axis, (gram, rhs) in enumerate(DenseData(mean, 1.0).equations(flat, axes)):
             if axis == 0:
                 terms = (2 * rhs - (gram * own) @ flat[0]) * flat[0]
                 gains[:, t] = terms.reshape(count, -1).sum(axis=1)
-            flat[axis] = (1 - step) * flat[axis] + step * np.linalg.inv(gram * damped + tiny) @ rhs
-    return [f.reshape(count, rank, -1) for f in flat], steps, gains
+            flat[axis] = (1 - step) * flat[axis] + step * np.linalg.inv(gram * damped) @ rhs
+    return [f.reshape(count, rank, -1) for f in flat], gains
+
+
+def _by_fibres(
+    fibres: list[Array], edges: Array, factors: Factors, part: slice, steps: Array, ridges: Array
+) -> tuple[Factors, Array]:
+    offsets = np.cumsum([0, *(f.shape[2] for f in factors)])
+    rows = np.concatenate(factors, axis=2).swapaxes(1, 2).copy()
+    grams = np.stack([f @ f.swapaxes(1, 2) for f in factors], axis=1)
+    scales, gains = np.ones(grams.shape[:2]), np.zeros((len(rows), len(steps)))
+    edges = edges[part.start : part.stop + 1]
+    along = np.empty((np.diff(edges).max(), rows.shape[2]))
+    for state in zip(rows, grams, scales, gains):
+        _steps(*fibres, edges, steps, ridges, offsets, along, *state)
+    parts = np.split(rows.swapaxes(1, 2), offsets[1:-1], axis=2)
+    return [f * scale[:, None, None] for f, scale in zip(parts, scales.T)], gains
 
 
 def _sparse_fibres(samples: SparseData) -> list[Array]:
@@ -127,21 +156,6 @@ def _invert(matrix: Array) -> None:
                     matrix[i, j] -= multiple * matrix[k, j]
 
 
-@inner
-def _fold(rows: Array, gram: Array, scale: float, start: int, stop: int) -> None:
-    """Multiply a factor by its scale, and form its Gram matrix afresh."""
-    rank = len(gram)
-    for r in range(rank):
-        for s in range(rank):
-            gram[r, s] = 0.0
-    for at in range(start, stop):
-        for r in range(rank):
-            rows[at, r] *= scale
-            for s in range(r + 1):
-                gram[r, s] += rows[at, r] * rows[at, s]
-                gram[s, r] = gram[r, s]
-
-
 @compiled
 def _steps(
     places: Array,
@@ -153,7 +167,7 @@ def _steps(
     steps: Array,
     ridges: Array,
     offsets: Array,
-    partial: Array,
+    along: Array,
     rows: Array,
     grams: Array,
     scales: Array,
@@ -180,13 +194,13 @@ def _steps(
                         term = 0.0
                         for cell in range(start, stop):
                             term += values[cell] * rows[final + last[cell], r]
-                        partial[own, r] = term
+                        along[own, r] = term
                     term = others * shares[fibre]
                     for other in range(n_axes - 1):
                         if other != axis:
                             term *= rows[offsets[other] + places[other, fibre], r]
                     if axis < n_axes - 1:
-                        sums[offsets[axis] + places[axis, fibre], r] += term * partial[own, r]
+                        sums[offsets[axis] + places[axis, fibre], r] += term * along[own, r]
                     else:
                         for cell in range(start, stop):
                             sums[final + last[cell], r] += term * values[cell]
@@ -206,14 +220,11 @@ def _steps(
                     gamma[r, s] = term
                     if axis == 0:
                         gains[t] -= term * grams[0, r, s] * scales[0] * scales[0]
-                gamma[r, r] += ridges[t] * gamma[r, r] + 1e-200
+                gamma[r, r] += ridges[t] * gamma[r, r]
                 for k in range(count if axis == 0 else 0):
                     gains[t] += 2 * scales[0] * sums[touched[k], r] * rows[touched[k], r]
             _invert(gamma)
             scales[axis] *= 1 - steps[t]
-            if scales[axis] < 1e-3:
-                _fold(rows, grams[axis], scales[axis], offsets[axis], offsets[axis + 1])
-                scales[axis] = 1.0
             for k in range(count):
                 at = touched[k]
                 for r in range(rank):

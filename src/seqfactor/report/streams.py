@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from seqfactor.core.errors import counted
 from seqfactor.report.panels import NotebookFigure, draw_bars, draw_curve, is_curve, short, style
@@ -29,7 +29,9 @@ def _draw_sizes(ax: Axes, model: Any, names: list[Any]) -> None:
         ax.legend()
     if attribute == "explained_variance_ratio_":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    most = max(map(len, series))
+    ax.set_xticks(range(1, most + 1, most // 20 + 1))
+    ax.set_xlim(0.4, max(most, 6) + 0.6)
     seen = counted(model.n_samples_seen_, "sample")
     ax.set(title=f"{_SIZES[attribute]}, after {seen}", xlabel="Component")
 

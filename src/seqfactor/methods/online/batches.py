@@ -10,7 +10,7 @@ import scipy.sparse
 
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.labels import Labels, match, positions_of
-from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
+from seqfactor.core.tensors import describe_cells, numeric, refuse_gaps
 from seqfactor.numerics.data import CompleteData
 
 BATCH_CELLS = (2**19, 2**24)  # the fewest and the most in a batch that we cut
@@ -63,7 +63,7 @@ def beside(X: Any, y: Any) -> Any:
         if ((rows := positions_of(wanted, given, wanted.name or "row")) < 0).any():
             raise InputError(f"y lacks the rows {listing(wanted[rows < 0])} of X.")
         return rows_of(y, rows)
-    if y.shape[0] != X.shape[0] > 0:  # an empty X gets a message of its own
+    if y.shape[0] != X.shape[0]:
         raise InputError(
             f"y has {y.shape[0]:,} rows, which is inconsistent with the {X.shape[0]:,} of X."
         )
@@ -106,9 +106,12 @@ def checked(
     if not (1e-120 if known is None else -1) < squares < 1e120:
         stored = values if isinstance(values, np.ndarray) else values.values
         refuse_gaps(stored, labels, who)
+        if (infinite := np.isinf(stored)).any():
+            found = describe_cells(infinite, labels, "infinite value")
+            raise InputError(f"{what} holds {found}. Drop those samples.")
         if stored.any():
             raise InputError(
-                f"The values reach {check_finite(stored, labels):.0e}, whose powers leave the "
-                "range of floating-point numbers. Rescale them."
+                f"The values reach {np.abs(stored).max():.0e}, whose powers leave the range of "
+                "floating-point numbers. Rescale them."
             )
     return values, labels

@@ -7,7 +7,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 from seqfactor.core.catalogue import estimator
-from seqfactor.core.errors import InputError, require_memory
+from seqfactor.core.driver import ConvergenceWarning
+from seqfactor.core.errors import InputError, require_memory, warn
 from seqfactor.core.factor_model import factors_like
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import (
@@ -21,13 +22,12 @@ from seqfactor.core.parameters import (
 )
 from seqfactor.methods.online.batches import spans
 from seqfactor.methods.online.stream import Stream
-from seqfactor.numerics.components import normalise
 from seqfactor.numerics.data import DenseData
 from seqfactor.numerics.eigen import solve_gram
 from seqfactor.numerics.products import Array, Factors, compose, row_squares
 from seqfactor.numerics.running import steady_signs
 from seqfactor.numerics.sparse import SparseData
-from seqfactor.numerics.stochastic_cp import grouped, stepped
+from seqfactor.numerics.stochastic_cp import grouped, parted, stepped
 
 
 @estimator
@@ -68,6 +68,8 @@ class StochasticCP(Stream):
     weights_ : array of shape (n_components,)
         In falling order.
     n_samples_seen_ : int
+    n_sweeps_ : float
+        The sum of the steps. `fit` warns if it is under 15.
 
     References
     ----------
@@ -121,10 +123,10 @@ class StochasticCP(Stream):
         count = self.n_init if self.init is None else 1
         # The weights are zero until a sample gives them a scale.
         self.scales_, self.gains_ = np.zeros((count, rank)), np.zeros(count)
-        self.n_components_, self.n_cells_seen_ = rank, 0
+        self.n_components_, self.n_cells_seen_, self.n_sweeps_ = rank, 0, 0.0
         self.factors_ = [np.zeros((length, rank)) for length in shape]
         if self.init is None:
-            self.starts_ = _parted([rng.standard_normal((count, rank, n)) for n in shape])[1]
+            self.starts_ = parted([rng.standard_normal((count, rank, n)) for n in shape])[1]
             return
         given = self.init
         if isinstance(given, StochasticCP):
@@ -133,8 +135,11 @@ class StochasticCP(Stream):
         weights, factors = factors_like(given, self._sample_labels())
         if len(weights) != rank or any(factor is None for factor in factors):
             raise InputError(f"init must have {rank} components, for samples of the shape {shape}.")
-        norms, self.starts_ = _parted([f[None] for f in factors if f is not None])
-        self.scales_ = weights * norms
+        norms, self.starts_ = parted([f[None] for f in factors if f is not None])
+        if not (weights * norms).all():
+            raise InputError("init has a component that is zero, and could never grow. Drop it.")
+        self.scales_ = np.abs(weights) * norms
+        self.starts_[0] *= np.sign(weights)[:, None]
 
     def _rates(self, cells: Array) -> Array:
         """Each sample's eta, from the numbers of non-zero cells."""
@@ -158,9 +163,10 @@ class StochasticCP(Stream):
             self.scales_ = self.scales_ + np.sqrt(_squares(samples)[first])
             rates[:first] = 1e-300  # as if these had come in a batch of their own
         if self.scales_.any():
-            factors = [self.starts_[0] * self.scales_[..., None], *self.starts_[1:]]
-            factors, steps, gains = stepped(factors, samples, rates, self.batch_size, self.ridge)
-            self.scales_, self.starts_ = _parted(factors)
+            self.scales_, self.starts_, steps, gains = stepped(
+                self.scales_, self.starts_, samples, rates, self.batch_size, self.ridge
+            )
+            self.n_sweeps_ += float(steps.sum())
             # The starts are judged over a longer past than their factors remember.
             _, (move,), shares = grouped(steps / 4, len(steps))
             self.gains_ = (1 - move) * self.gains_ + move * gains @ shares
@@ -178,6 +184,12 @@ class StochasticCP(Stream):
     def _finish(self) -> None:
         if not self.n_cells_seen_:
             raise InputError("Every observed value is zero, so there are no components to find.")
+        if self.init is None and self.n_sweeps_ < 15:
+            warn(
+                f"The steps add up to only {self.n_sweeps_:.1f} sweeps, too few to leave a random "
+                "start. Give more samples, lower batch_size, or fit CP to their mean.",
+                ConvergenceWarning,
+            )
 
     def _units(self) -> Factors:
         return [np.ascontiguousarray(factor.T) for factor in self.factors_]
@@ -216,11 +228,3 @@ def _squares(samples: Any) -> Array:
     if isinstance(samples, SparseData):
         return np.bincount(samples.coords[0], samples.values**2, samples.shape[0])
     return row_squares(samples.reshape(len(samples), -1))
-
-
-def _parted(factors: Factors) -> tuple[Array, Factors]:
-    """Each start's weights, and its factors with rows of unit length."""
-    weights, units = normalise([f.reshape(-1, f.shape[2]) for f in factors])
-    return weights.reshape(factors[0].shape[:2]), [
-        np.ascontiguousarray(u.reshape(f.shape)) for u, f in zip(units, factors)
-    ]

@@ -70,7 +70,12 @@ class OnlinePLS(Covariance):
 
     def _batches(self, X: Any, y: Any) -> Iterator[tuple[Any, Any]]:
         if not is_stream(X):
-            y = beside(X := sliceable(X), y)
+            X = sliceable(X)
+            try:
+                y = beside(X, y)
+            except InputError:
+                self._read(rows_of(X, next(self._spans(X))), None)  # X's own faults come first
+                raise
             yield from ((rows_of(X, span), rows_of(y, span)) for span in self._spans(X))
             return
         for pair in X if y is None else zip_longest(X, y):
