@@ -131,7 +131,7 @@ CASES = {
     "OnlinePCA": Case(sf.OnlinePCA(3)),
     "OnlinePLS": Case(sf.OnlinePLS(1), LONG, kind="driven"),
     "OnlineTucker": Case(sf.OnlineTucker(3)),
-    "StochasticCP": Case(sf.StochasticCP(2, n_init=2), (60, 6, 5)),
+    "StochasticCP": Case(sf.StochasticCP(2, n_init=2), (70, 6, 5)),
     "ManyBody": Case(sf.ManyBody(), TENSOR),
     "TensorMixture": Case(sf.TensorMixture([2, sf.TrainComponent(2)], n_init=1, tol=1e-4), TENSOR),
     "BoltzmannMachine": Case(sf.BoltzmannMachine(), (200, 4), ROWS, kind="rows"),

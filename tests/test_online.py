@@ -312,6 +312,11 @@ def test_tucker_flags_a_switch_and_follows_it(keep, rng):
     assert min(map(angle, slow.factors_, new)) > 45
 
 
+def test_power_steps_do_not_stay_with_a_direction_that_was_overtaken():
+    X = np.eye(60)[[0, 1]] * [[1], [2]]
+    assert sf.OnlineTucker(1, batch_size=1).fit(X).factors_[0][1, 0] == pytest.approx(1)
+
+
 def test_the_threshold_is_of_scores_from_before_each_update(rng):
     X, model = rng.normal(size=(30, 5, 4)), sf.OnlineTucker([2, None])
     scores = [model.partial_fit(X[:5]).anomaly_score(X[:5])]

@@ -141,21 +141,27 @@ def _mended(basis: Array) -> Array:
 
 def leading_from(matrix: Array, start: Array) -> tuple[Array, Array]:
     """`leading_eigh` of a positive semidefinite matrix, by power steps if ``start`` is near."""
-    count, basis, before = len(start), start, np.inf
-    while len(matrix) >= 4 * count + 24:
+    (count, size), basis, before = start.shape, start, np.inf
+    while size >= 4 * count + 32:
         images = basis @ matrix
         values, turn = leading_eigh(images @ basis.T, count)
         basis, images = turn @ basis, turn @ images
-        # The squares of the eigenvalues left out, which proves that none of them is larger.
-        if not np.vdot(matrix, matrix) - values @ values + 1e-8 * values[0] ** 2 < values[-1] ** 2:
+        # Noise lifts all other eigenvalues about equally, and the steps are far quicker without it.
+        floor = (matrix.trace() - values.sum()) / (size - count)
+        excess = values - floor
+        if not excess[-1] > 1e-4 * abs(values[0]):
             break
-        miss = np.sqrt(row_squares(images / values[:, None] - basis).max())
-        if miss < 1e-11:
-            return values, basis
-        if miss > before / 100:
+        miss = np.sqrt(row_squares((images - values[:, None] * basis) / excess[:, None]).max())
+        if miss < 1e-10:
+            # The spread of the other eigenvalues about their mean proves that none is larger.
+            others = np.vdot(matrix, matrix) - values @ values - (size - count) * floor**2
+            if others < excess[-1] ** 2 / 2:
+                return values, basis
+        if miss < 1e-10 or miss > before / 100:
             break
         # Rounding lets a stronger direction in, which then grows by this ratio at each step.
-        for _ in range(int(6 / np.log10(4 * values[0] / values[-1])) - 1):
-            images = images / values[:, None] @ matrix
-        basis, before = orthonormal_rows(images), miss
+        for _ in range(min(int(6 / np.log10(4 * excess[0] / excess[-1])), 5)):
+            basis = (images - floor * basis) / excess[:, None]
+            images = basis @ matrix
+        basis, before = orthonormal_rows(images - floor * basis), miss
     return leading_eigh(matrix, count)

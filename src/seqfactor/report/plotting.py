@@ -64,6 +64,7 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     `KShape` shows its clusters, a clustering of views their consensus and weights, and
     `CCAAlignment` its batches before and after.
     `ConvolutiveNMF` shows each motif beside its activation, and a separator where each source is.
+    A streaming model shows the sizes of its components above their factors.
 
     Parameters
     ----------
