@@ -12,14 +12,14 @@ from seqfactor.core.recipes import RECIPES
 
 _registered: set[type] = set()
 PARTS: dict[str, type] = {}
-# What an estimator may be able to take, and the attribute of its class that says so.
+# What an estimator may be able to take, and the attributes of its class that say so.
 ABILITIES = {
-    "gaps": "takes_gaps",
-    "sparse": "keeps_storage",
-    "streaming": "partial_fit",
-    "disk": "by_chunks",
-    "Dask": "by_chunks",
-    "GPU": "on_device",
+    "gaps": ["takes_gaps"],
+    "sparse": ["keeps_storage"],
+    "streaming": ["partial_fit"],
+    "disk": ["by_chunks", "by_batches"],
+    "Dask": ["by_chunks"],
+    "GPU": ["on_device"],
 }
 
 
@@ -59,8 +59,11 @@ class Entry:
     @property
     def supports(self) -> list[str]:
         """Those of `ABILITIES` that an estimator declares."""
-        declared = ABILITIES.items() if self.is_estimator else ()
-        return [ability for ability, name in declared if getattr(self.target, name, False)]
+        return [
+            ability
+            for ability, names in ABILITIES.items()
+            if self.is_estimator and any(getattr(self.target, name, False) for name in names)
+        ]
 
     @property
     def manual(self) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, warn
-from seqfactor.core.labels import Labels, positions_of
+from seqfactor.core.labels import Labels, positions_of, strip
 from seqfactor.core.parameters import Rule, one_of
+from seqfactor.core.storage import Placed
 from seqfactor.core.tensors import numeric
 from seqfactor.numerics.products import Array
 from seqfactor.numerics.rows import MISSING, Rows
@@ -81,6 +82,9 @@ def as_frame(X: Any) -> pd.DataFrame:
         return X.index.to_frame(index=False)
     if isinstance(X, str):
         raise InputError("Expected rows, and got str. For a file, pass seqfactor.read_rows(path).")
+    if isinstance(X, Placed):
+        values, labels = strip(X)
+        X = labels.attach(values)
     if hasattr(X, "to_pandas") and X.ndim == 2:
         X = X.to_pandas()
     if isinstance(X, list | tuple) and len({np.size(row) for row in X}) > 1:

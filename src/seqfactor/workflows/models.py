@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
+from seqfactor.core.catalogue import Entry
 from seqfactor.core.errors import InputError
 from seqfactor.io.audio import AUDIO
 from seqfactor.io.categorical import COUNT, read_categorical
@@ -42,7 +43,7 @@ def _rows(path: Path, reading: dict[str, Any]) -> pd.DataFrame | pd.Series:
 
 def _numbers(model: Any, path: Path, reading: dict[str, Any], site: Site) -> Any:
     """A labelled array; or, for a model of symbols, a column of text beside any labels."""
-    if getattr(model, "by_chunks", False) or site != Site():
+    if "disk" in Entry("", type(model)).supports or site != Site():
         return site.sent(site.place(path, reading))
     try:
         return read(path, **reading)

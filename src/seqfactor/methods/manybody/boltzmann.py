@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, replace
 from itertools import product
 from math import log2, prod
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -60,6 +60,8 @@ class BoltzmannMachine(ManyBody):
 
     _: KW_ONLY
     smoothing: Annotated[Any, or_auto(SHARE)] = "auto"
+
+    takes_gaps: ClassVar[bool] = False
 
     def _takes_rows(self, X: Any) -> bool:
         return are_rows(X, self.input, tables=True)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from math import log, prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -59,6 +59,8 @@ class Distribution(_Fitted, ABC):
     input: Input = "auto"
     categories: Categories = None
     handle_unknown: Unknown = "rare"
+
+    takes_gaps: ClassVar[bool] = True
 
     @abstractmethod
     def _networks(self) -> list[Network]:

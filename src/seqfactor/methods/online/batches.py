@@ -1,6 +1,7 @@
 """The converter for streams: input cut into batches, and each batch checked and matched."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -10,7 +11,9 @@ import scipy.sparse
 
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.labels import Labels, match, positions_of
+from seqfactor.core.storage import Placed
 from seqfactor.core.tensors import describe_cells, numeric, refuse_gaps
+from seqfactor.numerics.chunks import Chunks
 from seqfactor.numerics.data import CompleteData
 
 BATCH_CELLS = (2**19, 2**24)  # the fewest and the most in a batch that we cut
@@ -25,8 +28,30 @@ def is_stream(X: Any) -> bool:
     return isinstance(X, Iterable) and not whole
 
 
+@dataclass(frozen=True)
+class _StoredRows:
+    """Chunks and their labels, taken by rows."""
+
+    chunks: Chunks
+    labels: Labels
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.chunks.shape
+
+    def __getitem__(self, span: slice) -> Placed:
+        if not isinstance(span, slice):
+            raise InputError("y is read in its stored order. Give its rows in the order of X's.")
+        values, index = self.chunks.fetch(span), self.labels.indexes[0]
+        return Placed(
+            values, self.labels.along(0, values.shape[0], None if index is None else index[span])
+        )
+
+
 def sliceable(X: Any) -> Any:
     """``X`` in a form that gives runs of rows cheaply, without loading any that lie on disk."""
+    if isinstance(X, Placed) and isinstance(X.values, Chunks):
+        return _StoredRows(X.values.along(0), X.labels)
     if scipy.sparse.issparse(X) and X.ndim == 2:
         return X.tocsr()
     return X if getattr(X, "shape", ()) and hasattr(X, "__getitem__") else numeric(X)[0]
@@ -39,12 +64,18 @@ def rows_of(X: Any, chosen: Any) -> Any:
 def spans(X: Any, size: int | None = None, multiple: int = 1) -> Iterator[slice]:
     """Runs of ``size`` rows; by default 1,000, or what comes to between 4 and 128 MB."""
     count, cells = X.shape[0], max(prod(X.shape[1:]), 1)
-    size = size or max(min(1000, BATCH_CELLS[1] // cells), BATCH_CELLS[0] // cells, 1)
+    usual = max(min(1000, BATCH_CELLS[1] // cells), BATCH_CELLS[0] // cells, 1)
+    if isinstance(X, _StoredRows):
+        ledger = X.chunks.ledger
+        usual = ledger.height or max(min(usual, ledger.memory // (48 * cells)), 1)
+    size = size or usual
     size += -size % multiple
     return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
 
 
 def _row_labels(X: Any) -> pd.Index | None:
+    if isinstance(X, _StoredRows):
+        return X.labels.indexes[0]
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.index
     return (

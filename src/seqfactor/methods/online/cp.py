@@ -96,7 +96,7 @@ class StochasticCP(Stream):
     init: Any = None
     random_state: Seed = None
 
-    keeps_sparse: ClassVar[bool] = True
+    keeps_storage: ClassVar[bool] = True
     sample_axes: ClassVar[range] = range(2, 32)
     adjustable: ClassVar[tuple[str, ...]] = (
         "learning_rate",

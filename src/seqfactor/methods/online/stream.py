@@ -42,7 +42,8 @@ class Stream(Scores, _Fitted, ABC):
     batch_size: OptionalPositiveInt = None
 
     takes_gaps: ClassVar[bool] = False
-    keeps_sparse: ClassVar[bool] = False
+    keeps_storage: ClassVar[bool] = False
+    by_batches: ClassVar[bool] = True  # so that data on disk are never loaded whole
     sample_axes: ClassVar[range] = range(1, 2)  # how many axes one sample may have
     # The parameters that may change between two batches. The others shape the state.
     adjustable: ClassVar[tuple[str, ...]] = ("batch_size", "forgetting")
@@ -112,7 +113,7 @@ class Stream(Scores, _Fitted, ABC):
 
     def _read(self, X: Any, known: Labels | None) -> tuple[Any, Labels, str]:
         """A checked batch, its labels, and the precision of its results."""
-        values, labels = numeric(X, self.keeps_sparse)
+        values, labels = numeric(X, self.keeps_storage)
         values, name = (
             values if isinstance(values, SparseData) else as_array(values),
             type(self).__name__,
