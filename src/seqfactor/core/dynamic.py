@@ -16,10 +16,11 @@ from seqfactor.core.tensors import numeric
 from seqfactor.numerics.components import peak_signs
 from seqfactor.numerics.moments import Moments, lagged_moments, pieces_of
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.tracks import Track
 
 
 def as_tables(sequences: list[Array]) -> list[Array]:
-    return [x.reshape(len(x), -1) for x in sequences]
+    return [x if isinstance(x, Track) else x.reshape(len(x), -1) for x in sequences]
 
 
 def check_range(table: Array) -> None:
@@ -60,6 +61,11 @@ class Dynamic(SequenceModel):
         self._require(tables, max(reach + 1, 2), what)
         pieces = [piece for table in tables for piece in pieces_of(table)]
         kept, whole = (sum(max(len(x) - reach, 0) for x in xs) for xs in (pieces, tables))
+        self._check_gaps(kept, whole, reach, what)
+        check_range(max(pieces, key=len))
+        return pieces
+
+    def _check_gaps(self, kept: int, whole: int, reach: int, what: str) -> None:
         if kept < min(whole, 2):
             raise InputError(
                 f"{what} needs stretches of {counted(reach + 1, 'row')} without NaN, and the gaps "
@@ -70,8 +76,6 @@ class Dynamic(SequenceModel):
                 f"The gaps leave {type(self).__name__} only {percent(kept / whole)} of the rows. "
                 "Fill them with seqfactor.impute, or drop the series that have most."
             )
-        check_range(max(pieces, key=len))
-        return pieces
 
     def _room(self, size: int, copies: int = 6) -> None:
         require_memory(
@@ -213,9 +217,9 @@ class Projection(Scores, Dynamic):
         return {name: self._by_series(rows) for name, rows in tables.items()}
 
 
-def warn_if_short(name: str, count: int, rank: int) -> None:
+def warn_if_short(name: str, count: float, rank: int) -> None:
     if count < 4 * rank:
         warn(
-            f"With {counted(count, 'row')} for {rank:,} series, {name} makes noise look "
+            f"With {counted(round(count), 'row')} for {rank:,} series, {name} makes noise look "
             "predictable. Reduce the series with PCA first."
         )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from math import prod
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError, listing
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels, match
+from seqfactor.core.labels import Labels, as_array, match, split_labels, unwrap
 from seqfactor.core.ordering import (
     are_working_days,
     arrangement,
@@ -22,9 +23,15 @@ from seqfactor.core.ordering import (
 )
 from seqfactor.core.parameters import OptionalAxis
 from seqfactor.core.preparation import prepare
+from seqfactor.core.storage import Placed
 from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
+from seqfactor.numerics.chunked import ChunkedData
+from seqfactor.numerics.chunks import Chunks
+from seqfactor.numerics.device import DeviceData
 from seqfactor.numerics.products import Array, all_finite, unfold
+from seqfactor.numerics.tracks import Track
 
+WORKING_DAY = 1.4  # days
 _AS_GIVEN = "To take the rows as they stand, give order=None (--order none)."
 
 
@@ -105,8 +112,10 @@ class Timeline:
         )
 
 
-def _steps(times: Array, labels: Labels, axis: int) -> tuple[Array, float]:
-    """The number of steps between rising times, and the length of a step."""
+def count_steps(
+    times: Array, labels: Labels, axis: int, known: float | None = None
+) -> tuple[Array, float]:
+    """The number of steps between rising times, and the length of a step, which may be known."""
     moves, index = np.diff(times), labels.index(axis)
     if not moves.all():
         raise UnevenError(
@@ -117,12 +126,12 @@ def _steps(times: Array, labels: Labels, axis: int) -> tuple[Array, float]:
     dates = as_dates(index)
     if dates is not None and are_working_days(dates := dates.sort_values()):
         days = dates.tz_localize(None).to_numpy("M8[D]")
-        return np.busday_count(days[:-1], days[1:]), 1.4
+        return np.busday_count(days[:-1], days[1:]), WORKING_DAY
     for step in (usual_step(times), moves.min()):
-        step = moves[np.abs(moves - step) < 0.5 * step].mean()
+        step = known or moves[np.abs(moves - step) < 0.5 * step].mean()
         counts = np.rint(moves / step).clip(1)
         near = np.abs(moves / step - counts) <= np.where(counts > 1, 0.1 * counts + 0.1, 0.35)
-        if near.all() and counts.sum() <= 10 * len(counts):
+        if near.all() and (known or counts.sum() <= 10 * len(counts)):
             return counts.astype(int), float(moves.sum() / counts.sum())
     raise UnevenError(
         f"The labels along {labels.names[axis]!r} are unevenly spaced, by {moves.min():.4g} to "
@@ -130,7 +139,7 @@ def _steps(times: Array, labels: Labels, axis: int) -> tuple[Array, float]:
     )
 
 
-def timeline(values: Array, labels: Labels, order: Any, series: bool = False) -> Timeline:
+def timeline(values: Any, labels: Labels, order: Any, series: bool = False) -> Timeline:
     axis = 0 if order is None else labels.axis(order, "order")
     plain, index = Timeline(labels, axis, None, 1.0, "steps", series), labels.indexes[axis]
     if order is None or index is None or len(index) < 2:
@@ -142,7 +151,7 @@ def timeline(values: Array, labels: Labels, order: Any, series: bool = False) ->
             f"Row {int(index.isna().argmax()):,} along {labels.names[axis]!r} has no date, so its "
             f"place is unknown. Drop it. {_AS_GIVEN}"
         )
-    found = arrangement(lambda: unfold(values, axis), labels, axis)
+    found = arrangement(lambda: unfold(as_array(values), axis), labels, axis)
     if only_names(found.unit):
         return plain
     times, unit = found.values, found.unit
@@ -152,7 +161,7 @@ def timeline(values: Array, labels: Labels, order: Any, series: bool = False) ->
     if 0 < moves.max() < 1.01 * moves.min():
         return Timeline(labels, axis, None, float(moves.mean()), unit, series)
     ranking = np.argsort(times, kind="stable")
-    counts, step = _steps(times[ranking], labels, axis)
+    counts, step = count_steps(times[ranking], labels, axis)
     places = np.empty(len(times), int)
     places[ranking] = np.r_[0, np.cumsum(counts)]
     return Timeline(
@@ -163,6 +172,42 @@ def timeline(values: Array, labels: Labels, order: Any, series: bool = False) ->
 def are_several(X: Any) -> bool:
     """Whether ``X`` is a list of arrays. Nested lists of numbers are one table."""
     return isinstance(X, list | tuple) and len(X) > 0 and all(getattr(x, "ndim", 0) for x in X)
+
+
+def _where_it_lies(given: Any, allow_complex: bool) -> tuple[Any, Labels]:
+    """`numeric`, except that data on disk, with Dask or on a device stay there, unread."""
+    if type(given) is np.ndarray:
+        return numeric(given, allow_complex=allow_complex)
+    values, labels = unwrap(given, by_chunks=True)
+    if isinstance(values, Chunks):
+        return ChunkedData(values), labels
+    if isinstance(getattr(values, "filled", values), DeviceData):
+        return values, labels
+    return numeric(Placed(values, labels) if values.shape else given, allow_complex=allow_complex)
+
+
+def _refuse_infinite(values: Any, labels: Labels) -> None:
+    if isinstance(values, ChunkedData):
+        numeric(Placed(values.chunks, labels), keep_storage=True, by_chunks=True)
+    else:
+        check_finite(as_array(values), labels)
+
+
+def _track(values: Any, line: Timeline) -> Track | None:
+    """The data on their grid, unless that takes sorting them, or a `transform` of other rows."""
+    if line.places is not None and (np.diff(line.places) < 0).any():
+        return None
+    if isinstance(values, ChunkedData):
+        if values.chunks.steps and values.chunks.axis != line.axis:
+            return None
+        own = values.chunks.along(line.axis)
+    else:
+        filled = getattr(values, "filled", values)
+        own = filled.flat
+        if filled is not values:
+            own = filled.xp.where(values.mask.flat > 0, own, np.nan)
+        own = filled.xp.reshape(own, values.shape)
+    return Track(own, line.axis, line.places, partial(_refuse_infinite, values, line.labels))
 
 
 class _Fitted(Estimator):
@@ -182,19 +227,27 @@ class SequenceReader(_Fitted):
     takes_gaps: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False
     widens: ClassVar[bool] = True  # or single precision stays as it is, to spare a copy
+    # With these, data on disk or with Dask, and those on a device, come as a `Track`.
+    by_chunks: ClassVar[bool] = False
+    on_device: ClassVar[bool] = False
 
     def _convert(self, X: Any, known: Timeline | None) -> tuple[list[Array], list[Timeline], str]:
+        return self._read_all(X, known, batch=False)
+
+    def _read_all(
+        self, X: Any, known: Timeline | None, batch: bool
+    ) -> tuple[list[Any], list[Timeline], str]:
         sequences, lines, single, several = [], [], True, are_several(X)
         for number, given in enumerate(X if several else [X]):
             try:
-                values, line, narrow = self._one_sequence(given, known)
+                values, line, narrow = self._one_sequence(given, known, batch)
             except InputError as error:
                 if several:
                     error.args = (f"Sequence {number}: {error}",)
                 raise
             single &= narrow
             known = known or line
-            sequences.append(line.spread(values))
+            sequences.append(self._on_grid(values, line))
             lines.append(line)
             if line.unit == known.unit != "steps" and not 0.9 < line.step / known.step < 1.1:
                 raise InputError(
@@ -203,24 +256,50 @@ class SequenceReader(_Fitted):
                 )
         shape = sequences[0].shape[1:]
         return (
-            [s.reshape(len(s), *shape) for s in sequences],
+            [s if isinstance(s, Track) else s.reshape(len(s), *shape) for s in sequences],
             lines,
             "float32" if single else "float64",
         )
 
-    def _one_sequence(self, given: Any, known: Timeline | None) -> tuple[Array, Timeline, bool]:
-        """The values, where they lie, and whether they came in single precision."""
-        values, labels = numeric(given, allow_complex=self.takes_complex)
-        single = values.dtype in (np.float32, np.complex64)
+    def _unpack(self, given: Any, known: Timeline | None, batch: bool) -> tuple[Any, Labels, bool]:
+        """The values, their labels, and whether they came in single precision."""
+        read: Any = _where_it_lies if self.by_chunks else numeric
+        values, labels = read(given, allow_complex=self.takes_complex)
+        stored = values if hasattr(values, "dtype") else split_labels(given)[0]
+        dtype = getattr(stored, "dtype", None)
+        if isinstance(dtype, np.dtype):
+            single = dtype in (np.float32, np.complex64)
+        else:
+            single = str(dtype).endswith("float32")
         if known is not None:
             values, labels = self._like(values, labels, known)
+        if isinstance(values, np.ndarray):
+            values = self._checked_values(values, labels, batch)
+        return values, labels, single
+
+    def _checked_values(self, values: Array, labels: Labels, batch: bool = False) -> Array:
+        """A ``batch`` of a stream may be all gaps."""
         values = values.astype(
             np.result_type(values.dtype, float if self.widens else "f"), copy=False
         )
-        if not all_finite(values):
+        if not all_finite(values) and not (batch and np.isnan(values).all()):
             check_finite(values, labels)
             if not self.takes_gaps:
                 refuse_gaps(values, labels, type(self).__name__)
+        return values
+
+    def _on_grid(self, values: Any, line: Timeline) -> Any:
+        if not isinstance(values, np.ndarray):
+            if (track := _track(values, line)) is not None:
+                return track
+            values = self._checked_values(as_array(values), line.labels)
+        return line.spread(values)
+
+    def _one_sequence(
+        self, given: Any, known: Timeline | None, batch: bool = False
+    ) -> tuple[Any, Timeline, bool]:
+        """The values, where they lie, and whether they came in single precision."""
+        values, labels, single = self._unpack(given, known, batch)
         order = self.order and known.axis if known else self.order
         line = timeline(values, labels, order, isinstance(given, pd.Series))
         if not self.takes_gaps and line.length > labels.shape[line.axis]:
@@ -231,11 +310,13 @@ class SequenceReader(_Fitted):
             )
         return values, line, single
 
-    def _like(self, values: Array, labels: Labels, known: Timeline) -> tuple[Array, Labels]:
+    def _like(self, values: Any, labels: Labels, known: Timeline) -> tuple[Any, Labels]:
         """Further data, with their series in the order of the known ones."""
         expected = known.labels.along(known.axis, 1, None).shape
-        if prod(expected) > 1 or values.size != len(values):
-            if values.ndim == len(expected) or values.ndim > 1:
+        if prod(expected) > 1 or prod(values.shape[1:]) != 1:
+            if len(values.shape) == len(expected) or len(values.shape) > 1:
+                if not isinstance(values, np.ndarray | ChunkedData) and labels.kind != "array":
+                    values = as_array(values)  # data on a device cannot be rearranged there
                 values, labels = match(values, labels, known.labels, known.axis)
             if labels.along(known.axis, 1, None).shape != expected:
                 raise InputError(
@@ -243,11 +324,11 @@ class SequenceReader(_Fitted):
                     f"expecting {prod(expected)} features as input. Reshape your data: every "
                     "sequence must hold the same series."
                 )
-        if steps := getattr(self, "preparation_", None):
-            values = prepare(values, labels, steps, known.axis)[0].reshape(values.shape)
+        if steps := vars(self).get("preparation_"):
+            values = prepare(as_array(values), labels, steps, known.axis)[0].reshape(values.shape)
         return values, labels
 
-    def _require(self, sequences: list[Array], rows: int, what: str) -> None:
+    def _require(self, sequences: list[Any], rows: int, what: str) -> None:
         if (longest := max(map(len, sequences))) < rows:
             raise InputError(
                 f"{what} needs a sequence of at least {rows:,} rows; the longest has {longest:,} "

@@ -1,11 +1,14 @@
 """Vector autoregressions: ``x[t] = sum_l coefficients[l - 1] @ x[t - l] + input[t]``."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from seqfactor.numerics.eigen import spreads_of, whitening
 from seqfactor.numerics.kernels import compiled
-from seqfactor.numerics.moments import Moments, blocks_of, complete_rows, flat, projected, stacked
+from seqfactor.numerics.moments import Moments, flat, last_stretch, projected
 from seqfactor.numerics.products import Array, row_squares
+from seqfactor.numerics.scatter import Scatter
 from seqfactor.numerics.svd import triangle
 
 
@@ -13,11 +16,17 @@ class Design:
     """The least-squares fits of the rows to their past, for every order up to the moments' own.
 
     It holds a triangle with the Gram matrix of the whitened ``[past, present]``. That comes from
-    the moments if they are well conditioned, and else from a QR decomposition of the rows.
+    the moments if they are well conditioned, and else from a QR decomposition of the rows,
+    which ``factored`` gives.
     """
 
     def __init__(
-        self, pieces: list[Array], moments: Moments, intercept: bool, grain: Array, least: float
+        self,
+        moments: Moments,
+        factored: Callable[[], Scatter],
+        intercept: bool,
+        grain: Array,
+        least: float,
     ) -> None:
         self.count, lags = moments.count, len(moments.mean)
         covariance = np.einsum("lilj->ij", moments.products) / (self.count * lags)
@@ -37,10 +46,9 @@ class Design:
         except np.linalg.LinAlgError:
             self.sound = False
         if not self.sound:
-            self.root, shift = np.empty((0, len(gram))), ((centre - centre[0]) @ white).ravel()
-            for block in blocks_of(pieces, lags - 1, max(4096, 8 * len(gram))):
-                rows = stacked((block - centre[0]) @ white, lags - 1) - shift
-                self.root = triangle(np.vstack([self.root, rows[:, order] / np.sqrt(self.count)]))
+            rows = factored().about(centre)
+            rows = (rows.reshape(-1, len(white)) @ white).reshape(len(rows), -1)
+            self.root = triangle(rows[:, order] / np.sqrt(self.count))
 
     def _solved(self, n_lags: int) -> tuple[Array, Array]:
         """The whitened coefficients, and rows with the Gram matrix of the residuals."""
@@ -172,9 +180,7 @@ def latest_state(
     Kalman's filter runs from the last complete stretch. ``noise`` is a factor of its covariance.
     """
     n_lags, size, _ = coefficients.shape
-    start = len(table)
-    while (gaps := ~complete_rows(table[max(start - n_lags, 0) : start])).any():
-        start -= len(gaps) - int(gaps.argmax())
+    start = last_stretch(table, n_lags)
     state = np.vstack([np.tile(mean, (n_lags, 1)), table[max(start - n_lags, 0) : start]])
     state, doubt = state[len(state) - n_lags :], np.zeros((n_lags, size, 0))
     units = np.sqrt(row_squares(noise))

@@ -24,13 +24,13 @@ class Moments:
     ``products[i, :, j, :]`` pairs lag i with lag j. Adding two gives those of all their stacks.
     """
 
-    count: int
+    count: float  # their total weight, if older ones count for less
     mean: Array
     products: Array
 
     def __add__(self, other: Moments) -> Moments:
         count, move = self.count + other.count, other.mean - self.mean
-        products = np.multiply.outer(move, move * (self.count * other.count / count))
+        products = np.multiply.outer(move.conj(), move * (self.count * other.count / count))
         products += self.products
         products += other.products
         return Moments(count, self.mean + move * (other.count / count), products)
@@ -69,6 +69,14 @@ def pieces_of(table: Array) -> list[Array]:
     if all_finite(table):
         return [table]
     return [table[start:stop] for start, stop in runs(complete_rows(table))]
+
+
+def last_stretch(table: Array, length: int) -> int:
+    """The end of the last ``length`` rows without a gap, or of fewer if they are the first."""
+    stop = len(table)
+    while (gaps := ~complete_rows(table[max(stop - length, 0) : stop])).any():
+        stop -= len(gaps) - int(gaps.argmax())
+    return stop
 
 
 def stacked(table: Array, n_lags: int, delay: int = 1) -> Array:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
+from functools import partial, reduce
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from seqfactor.core.catalogue import estimator
-from seqfactor.core.dynamic import Dynamic, Scores, as_tables, mean_of_rows, refuse_zeros
+from seqfactor.core.dynamic import Scores, as_tables, mean_of_rows, refuse_zeros
 from seqfactor.core.errors import InputError, percent, require_memory, warn
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import (
@@ -21,15 +22,29 @@ from seqfactor.core.parameters import (
     one_of,
     or_auto,
 )
-from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses
+from seqfactor.methods.dynamics.resumable import Resumable, Summary, check_size, size_of
+from seqfactor.methods.dynamics.snapshots import Fit, Pairs, Snapshots, courses, rebuilt
+from seqfactor.methods.dynamics.surveys import Rows, Survey, Surveyor, held
 from seqfactor.numerics.moments import complete_rows, stacked
-from seqfactor.numerics.products import Array, all_finite, mixed_product
+from seqfactor.numerics.products import Array, all_finite
+from seqfactor.numerics.scatter import Scatter, packed, stacked_root, unpacked
+from seqfactor.numerics.slabs import RowSpace
+from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, product, squares
+from seqfactor.numerics.tracks import Track, beside, merged
 
+# The widest stacks, holding both rows of a pair, whose products are all kept: by fit; by a stream.
+_NARROW, _WIDE = 256, 2048
 _CENTER = or_auto(Rule("True or False", lambda v: isinstance(v, bool | np.bool_)))
 
 
+def _misses(reading: Array, level: Array, modes: Array, mean: Array, stacks: Any) -> Any:
+    """Each row less its prediction from the stack before it, which stands beside it."""
+    rows, weights = stacks[:, : len(mean)], product(stacks[:, len(mean) :], reading) - level
+    return rows - beside(rows, mean) - rebuilt(weights, modes, rows)
+
+
 @estimator
-class DMD(Scores, Dynamic):
+class DMD(Scores, Resumable):
     """Split data into spatial modes, each with one frequency and one rate of growth or decay.
 
     Dynamic mode decomposition [1]_ fits ``x[t + 1] = A x[t]`` within the leading singular vectors
@@ -58,6 +73,8 @@ class DMD(Scores, Dynamic):
         that at least halves the error. Unlike plain centring, it keeps frequencies exact.
     dt : float, optional
         The length of a step, if the labels do not give it.
+    forgetting : float, default=1
+        Each step multiplies the weight of all earlier rows by this, in `fit` and `partial_fit`.
     order : axis or None, default=0
         The ordered axis. Rows are sorted by its labels; None takes them as they stand.
 
@@ -75,6 +92,11 @@ class DMD(Scores, Dynamic):
     error_ : float
         That of `reconstruct`, relative to the data's distance from their mean.
     mean_, centered_
+
+    Notes
+    -----
+    After `partial_fit`, or with ``forgetting``, the amplitudes, ``error_``, the order of the modes
+    and the choice of ``center="auto"`` rest on a sample of the rows, and there is no `reconstruct`.
 
     References
     ----------
@@ -108,29 +130,153 @@ class DMD(Scores, Dynamic):
         require_memory(size, f"n_lags={self.n_lags}", "Use fewer, with a longer delay.")
         return stacked(table, self.n_lags, self.delay)
 
+    def _row_lags(self, first: int = 0) -> Lags:
+        return tuple(range(first, first + self.n_lags * self.delay + 1, self.delay))
+
+    def _lags(self) -> Lags:
+        return tuple(sorted({*self._row_lags(), *self._row_lags(1)}))
+
+    @property
+    def _width(self) -> int:
+        return len(self._lags()) * self.n_features_in_
+
+    def _surveyor(self, stacks: Stacks) -> Surveyor:
+        return Surveyor(32 if self._width <= _NARROW else 4, stacks.fading)
+
+    def _snapshots(
+        self, sequences: list[Rows], pairs: Pairs | Scatter, survey: Survey
+    ) -> Snapshots:
+        if isinstance(pairs, Scatter):
+            places = (np.searchsorted(self._lags(), self._row_lags(first)) for first in (1, 0))
+            pairs = Pairs.within(pairs, *places)
+        width = (self.n_lags + 1) * self.n_features_in_
+        return Snapshots(sequences, pairs, survey, float(np.finfo(self.dtype_).eps), width)
+
     def _fit(self, sequences: list[Array]) -> None:
-        tables, reach = as_tables(sequences), self.n_lags * self.delay
-        self._pieces(tables, reach + 1, f"n_lags={self.n_lags}" if reach else "DMD")
-        data = Snapshots([self._stacks(x) for x in tables], float(np.finfo(self.dtype_).eps))
+        tables: list[Any] = as_tables(sequences)
+        what = f"n_lags={self.n_lags}" if self.n_lags else "DMD"
+        self._require(tables, self.n_lags * self.delay + 2, what)
+        stacks = self._stacks_of(tables)
+        if self.forgetting < 1:
+            found = self._absorb(None, 1.0, stacks)
+            self._checked(unpacked(found) if found and found["count"] else None, stacks, what)
+            assert found is not None
+            self._remember(found, tables, stacks.lags)
+            self._solve(found, tables)
+            return
+        route = self._fit_in_memory
+        if any(isinstance(table, Track) for table in tables):
+            wide = sum(map(len, tables)) < self.n_features_in_
+            route = self._fit_by_series if wide else self._fit_by_rows
+        fit, pairs, survey = route(tables, what)
+        self._store(fit, tables)
+        summary = pairs | {"survey": tuple(survey), "rank": pairs.get("rank")}
+        self._remember(summary, tables, stacks.lags)
+
+    def _in_memory(self, tables: list[Array], pairs: Scatter | None) -> tuple[Snapshots, Survey]:
+        rows, stacks = list(map(self._stacks, tables)), self._stacks_of(tables, self._row_lags())
+        sequences, survey = self._surveyor(stacks).in_memory(stacks, rows)
+        return self._snapshots(sequences, pairs or Pairs.among(rows), survey), survey
+
+    def _leading(self, data: Snapshots, fit: Fit) -> Summary:
+        """The pairs as far as they lie in the fit's directions, which costs next to nothing."""
+        own = np.unique([*self._row_lags(), *self._row_lags(1)], return_index=True)[1]
+        mean, rows = data.pairs.kept(fit)
+        mean = mean.reshape(2 * self.n_lags + 2, -1)
+        rows = rows.reshape(-1, *mean.shape)[:, own].reshape(len(rows), mean[own].size)
+        root = stacked_root(rows[:0], rows)
+        return packed(Scatter(data.pairs.count, mean[own], root)) | {"rank": len(fit.values)}
+
+    def _fit_in_memory(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
+        self._pieces(tables, self._lags()[-1], what)
+        moments = self._stacks_of(tables).moments() if self._width <= _NARROW else None
+        data, survey = self._in_memory(tables, Scatter.of(moments) if moments else None)
+        fit = self._best(data)
+        return fit, packed(moments) if moments else self._leading(data, fit), survey
+
+    def _fit_by_rows(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
+        self._room(self._width)
+        stacks, rows = self._stacks_of(tables), self._stacks_of(tables, self._row_lags())
+        pairs = self._checked(stacks.scatter(), stacks, what)
+        sequences, survey = self._surveyor(rows).apart(rows)
+        fit = self._best(self._snapshots(sequences, pairs, survey))
+        if self._width <= _WIDE:
+            return fit, packed(pairs), survey
+        return (
+            fit,
+            packed(pairs.truncated(rank := len(fit.values) + 1)) | {"rank": rank - 1},
+            survey,
+        )
+
+    def _fit_by_series(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
+        """The fit in memory, in coordinates for the span of the rows."""
+        self._room(sum(map(len, tables)))
+        space = RowSpace(tables)
+        check_size(space.size)
+        self._pieces(space.tables, self._lags()[-1], what)
+        data, survey = self._in_memory(space.tables, None)
+        fit = self._best(data)
+        pairs = self._leading(data, fit)
+        if self._width <= _NARROW and (whole := self._stacks_of(space.tables).factored()):
+            pairs = packed(whole)
+        modes, mean, root, means, rows, level = space.lifted(
+            fit.modes, fit.mean, pairs["root"], pairs["mean"], survey.rows, survey.mean
+        )
+        pairs |= {"root": stacked_root(root[:0], root), "mean": means}
+        return fit._replace(modes=modes, mean=mean), pairs, survey._replace(rows=rows, mean=level)
+
+    def _absorb(self, old: Summary | None, fade: float, stacks: Stacks) -> Summary | None:
+        rank = self.n_components or (old and old["rank"])
+        if self._width > _WIDE and not rank:
+            raise InputError(
+                f"With {self._width // 2:,} series and lags, partial_fit and forgetting keep only "
+                "the leading directions. Give n_components."
+            )
+        most = 2 * rank + 20 if rank and self._width > _WIDE else None
+        if new := stacks.factored(most) if most else stacks.scatter():
+            check_size(max(size_of(new), 1.0))
+        pairs = merged(unpacked(old).faded(fade) if old and "mean" in old else None, new)
+        rows = Stacks(stacks.parts, self._row_lags(), self.forgetting)
+        surveyor, known = self._surveyor(rows), Survey(*old["survey"]).faded(fade) if old else None
+        survey: Any = reduce(surveyor.join, surveyor.each(rows, known.last if known else -1), known)
+        found = packed(pairs.truncated(most) if most else pairs) if pairs else {"count": 0}
+        return survey and found | {"survey": tuple(survey), "rank": old and old["rank"]}
+
+    def _solve(self, summary: Summary, tables: list[Any]) -> None:
+        pairs, survey = unpacked(summary), Survey(*summary["survey"])
+        check_size(size_of(pairs))
+        sequences = []
+        for start in sorted({*survey.starts.tolist(), self.stream_["start"]}):
+            own = survey.starts == start
+            times = survey.times[own] - start - self.n_lags * self.delay
+            sequences.append(
+                held(survey.rows[own], times - times[:1].sum() * (self.forgetting < 1))
+            )
+        data = self._snapshots(sequences, pairs, survey)
+        data.scale = squares(survey.rows - survey.mean) or data.scale
+        fit = self._best(data, summary["rank"])
+        self._store(fit._replace(peaks=fit.peaks[-1:], anchors=fit.anchors[-1:]), tables)
+        self.stream_ |= {"sampled": True}
+
+    def _best(self, data: Snapshots, rank: int | None = None) -> Fit:
         refuse_zeros(data.total)
         self._capped(None, int(data.variation > 0))
         ways = self.total_least_squares, self.exact, self.amplitudes == "first"
-        rank = self.n_components or data.usual_rank(not self.n_lags)
+        rank, spare = self.n_components or rank, not (self.n_components or rank)
+        rank = rank or data.usual_rank(not self.n_lags)
         with np.errstate(over="ignore", invalid="ignore"):
-            fit = data.fit(
-                rank, self.center != "auto" and self.center, *ways, not self.n_components
-            )
+            fit = data.fit(rank, self.center != "auto" and self.center, *ways, spare)
             if self.center == "auto" and data.may_need_centring(fit.error):
                 other = data.fit(rank, True, *ways, False)
                 fit = other if other.error < min(fit.error / 2, 0.5) else fit
         self._capped(self.n_components, len(fit.values))
-        self._store(fit, tables)
         if fit.error > 0.5:
             warn(
                 f"The modes fit the data poorly, with an error of {percent(fit.error)}. Standing "
                 "waves, or more waves than series, need delays: give n_lags. For noisy data try "
                 "total_least_squares=True; data driven by random shocks suit VAR."
             )
+        return fit
 
     def _store(self, fit: Fit, tables: list[Array]) -> None:
         size, values = self.n_features_in_, fit.values
@@ -139,7 +285,7 @@ class DMD(Scores, Dynamic):
         newest = np.where(sizes > 0, sizes, 1.0) * np.exp(1j * np.angle(peaks))
         self.basis_, self.levels_ = fit.modes / newest[:, None], fit.mean
         self.eigenvalues_, self.n_components_, self.error_ = values, len(values), fit.error
-        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(tables[0])
+        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(fit.leading[1])
         self.peaks_, self.anchors_ = fit.peaks * newest, fit.anchors
         self.step_, self.unit_ = self._clock(self.dt)
         self.states_ = list(map(self._state, tables))
@@ -176,18 +322,11 @@ class DMD(Scores, Dynamic):
 
     def _rows(self, weights: Array, modes: Array | None = None) -> Array:
         modes = self.modes_ if modes is None else modes
-        if self.real_:
-            return (
-                np.hstack([weights.real, weights.imag]) @ np.vstack([modes.real, -modes.imag])
-                + self.mean_
-            )
-        return weights @ modes + self.mean_
+        return rebuilt(weights, modes, np.empty(0, float if self.real_ else complex)) + self.mean_
 
     def _scores(self, table: Array) -> Array:
-        found = np.full((len(table), self.n_components_), np.nan, complex)
-        rows, reading = self._stacks(table), np.linalg.pinv(self.basis_)
-        found[len(table) - len(rows) :] = mixed_product(rows, reading) - self.levels_ @ reading
-        return found
+        reading = np.linalg.pinv(self.basis_)
+        return mapped(table, self._row_lags(), reading) - self.levels_ @ reading
 
     def transform(self, X: Any) -> Any:
         """Each row's complex weight on each mode; NaN where it has a gap, or lacks its lags."""
@@ -205,10 +344,18 @@ class DMD(Scores, Dynamic):
     def reconstruct(self) -> Any:
         """The model's version of the training data, gaps included."""
         self._check_fitted()
+        stream = vars(self).get("stream_", {})
+        if stream.get("due") or stream.get("sampled"):
+            raise InputError(
+                "After partial_fit, or with forgetting, DMD keeps too little of the rows to "
+                "rebuild them. For rows X, take transform(X) @ modes_ + mean_."
+            )
         return self._like_training(self._training())
 
     def _state(self, table: Array) -> tuple[Array, int]:
         """The last complete stack, if there is one, and the steps since."""
+        if isinstance(table, Track):
+            table = self._ending(table, self._lags()[-1], len(table))
         rows = self._stacks(table[-1 - self.n_lags * self.delay :])
         if len(rows) and all_finite(rows):
             return rows - self.levels_, 0
@@ -229,8 +376,10 @@ class DMD(Scores, Dynamic):
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean squared error per row of a prediction one step ahead."""
         tables = self._new_tables(X)[0]
-        misses = [x[1:] - self._rows(self._scores(x)[:-1] * self.eigenvalues_) for x in tables]
-        return -mean_of_rows(np.square(np.abs(np.vstack(misses))).sum(axis=1), self.n_lags + 1)
+        reading = np.linalg.pinv(self.basis_) * self.eigenvalues_
+        misses = partial(_misses, reading, self.levels_ @ reading, self.modes_, self.mean_)
+        found = Stacks(in_turn(tables), (0, *self._row_lags(1))).mean_squares(misses)
+        return -mean_of_rows(found, self.n_lags + 1)
 
     def spectrum(self) -> pd.DataFrame:
         """A row for each mode: its frequency, period and growth rate in ``unit_``, and its size."""

@@ -163,7 +163,7 @@ class _Sweep(Descent):
         white = whitening(np.einsum("lilj->ij", self.past), least=1e-13)
         return white @ white.T
 
-    def rough(self, count: int) -> Array:
+    def rough(self, count: float) -> Array:
         """A ridge estimate, which exists even with fewer rows than coefficients."""
         past = flat(self.past)
         steadied = past + np.eye(len(past)) * np.trace(past) / count / 4
@@ -231,7 +231,7 @@ def _improved(old: Array, rest: Array, past: Array, cross: Array, steadier: Arra
     return polar(old @ found.T) @ found  # turned towards the old one, so that momentum can follow
 
 
-def _search(method: _Sweep, rough: Array, white: Array, count: int) -> tuple[Any, State]:
+def _search(method: _Sweep, rough: Array, white: Array, count: float) -> tuple[Any, State]:
     """The ranks whose BIC no neighbour lowers, and their bases."""
     shape, tried = rough.shape, dict[tuple[int, ...], tuple[float, Run]]()
     floor, ranks = np.sqrt(shape[0] * shape[2] * np.log(count) / (10 * count)), []

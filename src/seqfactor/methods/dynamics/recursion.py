@@ -58,11 +58,16 @@ class Recursion(Dynamic):
         """Each row as the rows before it predict it; NaN where they are missing."""
         return self._each(X, self._predicted)
 
+    def _mean_squares(self, tables: list[Array], white: Array) -> float:
+        """That of the whitened errors of `predict`."""
+        misses = np.vstack([table - self._predicted(table) for table in tables])
+        return mean_of_rows(row_squares(misses @ white), self.n_lags_)
+
     def score(self, X: Any, y: object = None) -> float:
         """The mean Gaussian log-likelihood of the rows that `predict` reaches."""
-        misses = np.vstack([table - self._predicted(table) for table in self._new_tables(X)[0]])
+        tables = self._new_tables(X)[0]
         white = whitening(self.noise_covariance_)
-        squares = mean_of_rows(row_squares(misses @ white), self.n_lags_)
+        squares = self._mean_squares(tables, white)
         root = self.noise_covariance_ @ white
         volume = np.log(np.abs(triangle(root).diagonal())).sum()
         return float(-(squares + white.shape[1] * np.log(2 * np.pi)) / 2 - volume)

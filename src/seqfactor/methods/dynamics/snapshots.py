@@ -1,16 +1,20 @@
 """The linear algebra of dynamic mode decomposition. Rows are snapshots, real or complex."""
 
-from functools import cached_property, reduce
-from math import inf, sqrt
+from functools import cached_property
+from math import ceil, inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
+from seqfactor.methods.dynamics.surveys import Rows, Survey
 from seqfactor.numerics.eigen import whitener
-from seqfactor.numerics.moments import complete_rows, pieces_of
+from seqfactor.numerics.moments import pieces_of
 from seqfactor.numerics.products import Array, centre, mixed_product
+from seqfactor.numerics.scatter import Scatter
+from seqfactor.numerics.stacks import product, squares
 from seqfactor.numerics.svd import leading_rows, noise_rank, rows_across_gap
+from seqfactor.numerics.tracks import beside
 
 _FEW = 10  # directions, among which noise cannot be told from signal by its size
 _BLOCK = 2**18
@@ -19,7 +23,8 @@ _BLOCK = 2**18
 class Fit(NamedTuple):
     """Row t of sequence s is ``mean + peaks[s] * values ** (t - anchors[s]) @ modes``.
 
-    A mode is anchored where it is largest, so that no power overflows.
+    A mode is anchored where it is largest, so that no power overflows. ``leading`` holds the
+    combinations of the pairs that were kept, and what they make of the later and the earlier rows.
     """
 
     values: Array
@@ -29,6 +34,7 @@ class Fit(NamedTuple):
     anchors: Array
     error: float
     centred: bool
+    leading: tuple[Array, ...] = ()
 
 
 def courses(values: Array, times: Array, anchors: Any) -> Array:
@@ -40,42 +46,109 @@ def courses(values: Array, times: Array, anchors: Any) -> Array:
     return (coarse[:, None] * fine).reshape(8 * len(coarse), len(logs))[: len(times)]
 
 
-def _squares(values: Array) -> float:
-    flat = values.ravel(order="K")
-    return float(np.vdot(flat, flat).real)
-
-
 def _joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-class Snapshots:
-    """Sequences of rows, of which some may have gaps, and the pairs of neighbours among them."""
+class Pairs:
+    """The ``before`` and ``after`` of ``count`` pairs, or fewer rows with the same products."""
 
-    def __init__(self, tables: list[Array], eps: float) -> None:
-        self.rows: list[Array]
-        self.times: list[Array]
-        self.rows, self.times, pieces = [], [], []
-        for table in tables:
-            times = np.flatnonzero(complete_rows(table))
-            whole = len(times) == len(table)
-            self.rows.append(table if whole else table[times])
-            self.times.append(times)
-            pieces += [table] if whole else pieces_of(table)
-        self.before, self.after = (
-            _joined([x[:-1] for x in pieces]),
-            _joined([x[1:] for x in pieces]),
-        )
-        count = sum(map(len, self.rows))
-        mean = reduce(np.add, [np.ones(len(x)) @ x for x in self.rows]) / count
-        self.total = sum(map(_squares, self.rows))
-        self.variation = self.total - count * _squares(mean)
-        if self.variation < 1e-4 * self.total:
-            centre(joined := np.concatenate(self.rows))
-            self.variation = _squares(joined)
-            self.variation *= self.variation > eps**2 * self.total / 3
+    def __init__(self, before: Array, after: Array, count: float) -> None:
+        self.before, self.after, self.count = before, after, count
+
+    @classmethod
+    def among(cls, tables: list[Array]) -> Pairs:
+        pieces = [piece for table in tables for piece in pieces_of(table)]
+        before, after = _joined([x[:-1] for x in pieces]), _joined([x[1:] for x in pieces])
+        return cls(before, after, len(before))
+
+    @classmethod
+    def within(cls, scatter: Scatter, earlier: Array, later: Array) -> Pairs:
+        """From stacks that hold both rows of a pair, at these of their lags."""
+        rows = scatter.about(0.0).reshape(-1, *scatter.mean.shape)
+        before, after = (rows[:, lags].reshape(len(rows), -1) for lags in (earlier, later))
+        pairs, means = cls(before, after, scatter.count), scatter.mean
+        pairs.centred = before[:-1], after[:-1], means[earlier].ravel(), means[later].ravel()
+        return pairs
+
+    @cached_property
+    def centred(self) -> tuple[Array, Array, Array, Array]:
+        """Both about their means, and those."""
+        before, after = self.before.copy("K"), self.after.copy("K")
+        return before, after, centre(before), centre(after)
+
+    def kept(self, fit: Fit) -> tuple[Array, Array]:
+        """The means of ``[after, before]``, and the rows about them that lie in the fit's span."""
+        times, rows = fit.leading[0], np.hstack(fit.leading[1:])
+        if fit.centred:
+            return np.r_[self.centred[3], self.centred[2]], rows
+        shares = np.full(len(self.before), 1 / self.count)
+        mean, sums = np.r_[shares @ self.after, shares @ self.before], times.conj().sum(axis=1)
+        white = whitener(np.eye(len(sums)) - np.outer(sums, sums.conj() / self.count), 0.0)
+        white = white[:, np.abs(white).max(axis=0) < 1e5]  # a constant is no direction
+        return mean, white.conj().T @ (rows - np.outer(sums, mean))
+
+
+def _spans(rows: Any, modes: Array) -> list[slice]:
+    height, count = max(_BLOCK // max(*modes.shape, 1), 2048), rows.shape[0]
+    return [slice(start, min(start + height, count)) for start in range(0, count, height)]
+
+
+class _Sums(NamedTuple):
+    """Of the modes' courses with themselves and with the rows; and the first row's overlaps."""
+
+    gram: Array
+    right: Array
+    squares: float
+    first: Array
+
+    def __add__(self, other: Any) -> _Sums:
+        sums = self.gram + other.gram, self.right + other.right, self.squares + other.squares
+        return _Sums(*sums, self.first)
+
+
+def _sums(rows: Any, times: Array, fit: Fit, whole: bool) -> _Sums:
+    rows = rows - beside(rows, fit.mean) if fit.centred else rows
+    inside = product(rows, fit.modes.conj().T)
+    gram, right = np.zeros((len(fit.values),) * 2, complex), 0 * fit.values
+    for part in _spans(rows, fit.modes):
+        powers = courses(fit.values, times[part], fit.anchors)
+        gram += powers.conj().T @ powers
+        right += np.vecdot(powers.T, inside[part].T)
+    return _Sums(gram, right, squares(rows) if whole else 0.0, inside[0].copy())
+
+
+def rebuilt(weights: Any, modes: Array, like: Any) -> Any:
+    """``weights @ modes`` where ``like`` lies; only the real part, if that is real."""
+    if isinstance(like, np.ndarray) and np.iscomplexobj(like):
+        return weights @ modes
+    left, right = np.hstack([weights.real, weights.imag]), np.vstack([modes.real, -modes.imag])
+    return beside(like, left) @ beside(like, right)
+
+
+def _misfit(rows: Any, times: Array, fit: Fit) -> float:
+    total = 0.0
+    for part in _spans(rows, fit.modes):
+        weights = courses(fit.values, times[part], fit.anchors) * fit.peaks
+        total += squares(rows[part, :] - beside(rows, fit.mean) - rebuilt(weights, fit.modes, rows))
+    return total
+
+
+class Snapshots:
+    """Sequences of rows, which may be only a sample of them, and the pairs of neighbours.
+
+    ``width`` is the number of columns that the rows stand for, if they are coordinates.
+    """
+
+    def __init__(
+        self, sequences: list[Rows], pairs: Pairs, survey: Survey, eps: float, width: int
+    ) -> None:
+        self.sequences, self.pairs, self.shape = sequences, pairs, (ceil(pairs.count), width)
+        self.total = survey.variation + survey.weight * squares(survey.mean)
+        self.variation = survey.variation * (survey.variation > eps**2 * self.total / 3)
+        self.scale = self.variation  # that of the sequences' rows, which errors are relative to
         # What rounding, of the data or of our products, adds to a singular value.
-        noise = eps * sum(1 / sqrt(side) for side in self.before.shape)
+        noise = eps * sum(1 / sqrt(side) for side in self.shape)
         self.floor = (noise + 5e-15) * sqrt(self.total)
 
     def may_need_centring(self, error: float) -> bool:
@@ -83,27 +156,22 @@ class Snapshots:
         baseline = self.total / self.variation - 1
         return baseline > 0.01 and error > (1e-4 if baseline > 1 else 0.05)
 
-    @cached_property
-    def _centred(self) -> tuple[Array, Array, Array, Array]:
-        before, after = self.before.copy("K"), self.after.copy("K")
-        return before, after, centre(before), centre(after)
-
     def usual_rank(self, test_steps: bool) -> int:
         """The directions above the noise and, in long data, those that a step links to others."""
-        count, width = self.before.shape
+        (count, width), pairs = self.shape, self.pairs
         if min(count, width) <= _FEW:
             return min(count, width)
         drowned = self.total > 100 * self.variation
-        rows = self._centred[0] if drowned else self.before
-        gram = rows.conj().T @ rows if width <= count else rows @ rows.conj().T
+        rows = pairs.centred[0] if drowned else pairs.before
         long = test_steps and count >= 4 * width
-        squares, vectors = np.linalg.eigh(gram) if long else (np.linalg.eigvalsh(gram), gram)
-        singular = np.sqrt(squares[::-1].clip(0))
+        gram = rows.conj().T @ rows if long or rows.shape[1] <= len(rows) else rows @ rows.conj().T
+        values, vectors = np.linalg.eigh(gram) if long else (np.linalg.eigvalsh(gram), gram)
+        singular = np.sqrt(np.r_[values[::-1].clip(0), np.zeros(width)][: min(count, width)])
         live = int(np.sum(singular > max(3e-7 * singular[0], self.floor)))
-        rank = min(noise_rank(singular, rows.shape), live)
+        rank = min(noise_rank(singular, self.shape), live)
         if long and rank < live:
             white = vectors[:, ::-1][:, :live] / singular[:live]
-            later = self._centred[1] if drowned else self.after
+            later = pairs.centred[1] if drowned else pairs.after
             links = count * np.abs(white.conj().T @ (rows.conj().T @ later) @ white) ** 2
             inside = links.cumsum(axis=0).cumsum(axis=1).diagonal()
             free = live**2 - np.arange(1, live + 1) ** 2
@@ -115,10 +183,11 @@ class Snapshots:
         self, rank: int, centred: bool, total: bool, exact: bool, first: bool, spare: bool
     ) -> Fit:
         """With ``spare``, a baseline that was left out of the rank gets a direction of its own."""
-        before, after = self._centred[:2] if centred else (self.before, self.after)
+        pairs = self.pairs
+        before, after = pairs.centred[:2] if centred else (pairs.before, pairs.after)
         rank += spare and not centred and self.total > 100 * self.variation
         source = np.hstack([before, after]) if total else before
-        rank = min(rank, *before.shape)
+        rank = min(rank, *before.shape, *self.shape)
         if (times := rows_across_gap(source, rank)) is None:
             times = leading_rows(source, rank)
         before, after = times.conj() @ before, times.conj() @ after
@@ -137,44 +206,38 @@ class Snapshots:
         if centred:
             # A steady drift has no fixed point, and is the limit of a very slow approach to one.
             values[np.abs(values - 1) < 1e-9] = 1 - 1e-9
-            mean = _fixed_point(values, modes, *self._centred[2:])
-        return self._with_amplitudes(values, modes, mean, first, centred)
+            mean = _fixed_point(values, modes, *pairs.centred[2:])
+        found = self._with_amplitudes(values, modes, mean, first, centred)
+        return found._replace(leading=(times, after, before))
 
     def _with_amplitudes(
         self, values: Array, modes: Array, mean: Array, first: bool, centred: bool
     ) -> Fit:
-        overlaps, height = modes.conj() @ modes.T, max(_BLOCK // max(*modes.shape, 1), 2048)
-        peaks = np.zeros((len(self.rows), len(values)), complex)
+        overlaps = modes.conj() @ modes.T
+        peaks = np.zeros((len(self.sequences), len(values)), complex)
         anchors, misfit, energies = np.zeros(peaks.shape, int), 0.0, np.zeros(len(values))
-        for k, (rows, times) in enumerate(zip(self.rows, self.times)):
-            if not len(rows):
+        for k, rows in enumerate(self.sequences):
+            if not rows.ends:
                 continue
-            rows = rows - mean if centred else rows
-            inside = mixed_product(rows, modes.conj().T)
-            anchors[k] = times[0] if first else np.where(np.abs(values) > 1, times[-1], times[0])
-            spans = [slice(start, start + height) for start in range(0, len(rows), height)]
-            gram, right = 0 * overlaps, 0 * values
-            for part in spans:
-                powers = courses(values, times[part], anchors[k])
-                gram += powers.conj().T @ powers
-                right += np.vecdot(powers.T, inside[part].T)
-            gram *= overlaps
-            system, target = (overlaps, inside[0]) if first else (gram, right)
+            start, end = rows.ends
+            anchors[k] = start if first else np.where(np.abs(values) > 1, end, start)
+            own = Fit(values, modes, mean, peaks[k], anchors[k], inf, centred)
+            gram, right, whole, inside = rows.fold(_sums, own, centred or rows.squares is None)
+            gram = gram * overlaps
+            system, target = (overlaps, inside) if first else (gram, right)
             peaks[k] = np.linalg.solve(system + np.diag(1e-15 * system.diagonal()), target)
             sizes = gram.diagonal().real * np.abs(peaks[k]) ** 2
             energies += sizes
             if sizes.sum() < 1e6 * self.variation:
-                whole = _squares(rows) if centred or len(self.rows) > 1 else self.total
+                whole = whole if centred or rows.squares is None else rows.squares
                 misfit += whole + np.vdot(peaks[k], gram @ peaks[k] - 2 * right).real
             else:  # a baseline, or modes that cancel, would drown that difference
-                for part in spans:
-                    weights = courses(values, times[part], anchors[k]) * peaks[k]
-                    misfit += _squares(rows[part] - weights @ modes)
-        if not np.iscomplexobj(self.before):  # twins differ by rounding, and must stay together
+                misfit += rows.fold(_misfit, own._replace(peaks=peaks[k]))
+        if not np.iscomplexobj(self.pairs.before):  # twins differ by rounding, and stay together
             twin = np.flatnonzero(values.imag < 0)
             energies[twin] = energies[twin - 1]
         order = np.argsort(-energies, kind="stable")
-        error = sqrt(max(misfit, 0.0) / self.variation) if misfit == misfit else inf
+        error = sqrt(max(misfit, 0.0) / self.scale) if misfit == misfit else inf
         return Fit(
             values[order], modes[order], mean, peaks[:, order], anchors[:, order], error, centred
         )

@@ -8,9 +8,11 @@ import numpy as np
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.dynamic import Projection, as_tables, check_range, warn_if_short
 from seqfactor.core.parameters import OptionalPositive, OptionalPositiveInt, PositiveInt, one_of
+from seqfactor.methods.dynamics.resumable import Resumable, Summary, check_size, size_of
 from seqfactor.numerics.eigen import generalised_eigh, whitening
 from seqfactor.numerics.moments import Moments, lagged_moments, projected
 from seqfactor.numerics.products import Array, all_finite
+from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped
 
 
 def _both_ways(moments: Moments) -> tuple[Array, Array, Array]:
@@ -20,8 +22,13 @@ def _both_ways(moments: Moments) -> tuple[Array, Array, Array]:
     return mean, (blocks[0, :, 0] + blocks[1, :, 1]) / 2, (blocks[0, :, 1] + blocks[1, :, 0]) / 2
 
 
+def _summary(moments: Moments) -> Summary:
+    mean, *blocks = _both_ways(moments)
+    return {"count": moments.count, "mean": mean, "blocks": np.array(blocks)}
+
+
 @estimator
-class TICA(Projection):
+class TICA(Projection, Resumable):
     """Find the slowest linear combinations of the series.
 
     Time-lagged independent component analysis [1]_ solves ``C(lag) v = r C(0) v``. Each pair of
@@ -38,6 +45,8 @@ class TICA(Projection):
         The scores have unit variance, or are multiplied by their r.
     dt : float, optional
         The length of a step, if the labels do not give it.
+    forgetting : float, default=1
+        Each step multiplies the weight of all earlier rows by this, in `fit` and `partial_fit`.
     order : axis or None, default=0
         The ordered axis. Rows are sorted by its labels; None takes them as they stand.
 
@@ -69,23 +78,57 @@ class TICA(Projection):
     scaling: Annotated[str | None, one_of(None, "kinetic_map")] = None
     dt: OptionalPositive = None
 
-    def _pairs(self, tables: list[Array]) -> Moments:
+    def _lags(self) -> Lags:
+        return 0, int(self.lag)
+
+    @property
+    def _patience(self) -> int:
+        return 0
+
+    @property
+    def _symmetric(self) -> bool:
+        return self.n_features_in_ > 48
+
+    def _pairs(self, tables: list[Array], forgetting: float = 1.0) -> Moments:
         lag, what = self.lag, f"lag={self.lag}"
         self._require(tables, lag + 1, what)
         self._room(2 * self.n_features_in_)
+        if forgetting < 1 or not all(isinstance(x, np.ndarray) for x in tables):
+            stacks = Stacks(in_turn(tables), self._lags(), forgetting)
+            return self._checked(stacks.moments(self._symmetric), stacks, what)
         if all(map(all_finite, tables)):
             check_range(max(tables, key=len))
         else:  # a pair needs its two rows, and not those between them
             strands = [x[start::lag] for x in tables for start in range(min(lag, len(x)))]
             tables, lag = self._pieces(strands, 1, what), 1
-        return lagged_moments(tables, 1, lag, symmetric=self.n_features_in_ > 48)
+        return lagged_moments(tables, 1, lag, self._symmetric)
 
     def _fit(self, sequences: list[Array]) -> None:
-        moments = self._pairs(as_tables(sequences))
-        mean, covariance, lagged = _both_ways(moments)
+        tables = as_tables(sequences)
+        summary = _summary(self._pairs(tables, self.forgetting))
+        self._solve(summary, tables)
+        self._remember(summary, tables, self._lags())
+
+    def _absorb(self, old: Summary | None, fade: float, stacks: Stacks) -> Summary | None:
+        self._room(2 * self.n_features_in_)
+        if (moments := stacks.moments(self._symmetric)) is None:
+            return old and old | {"count": old["count"] * fade}
+        check_size(max(size_of(moments), 1.0))
+        new = _summary(moments)
+        if old is None:
+            return new
+        count, move = old["count"] * fade + new["count"], new["mean"] - old["mean"]
+        share, rest = new["count"] / count, old["count"] * fade / count
+        blocks = share * new["blocks"] + rest * old["blocks"] + np.outer(move, share * rest * move)
+        return {"count": count, "mean": old["mean"] + share * move, "blocks": blocks}
+
+    def _solve(self, summary: Summary, tables: list[Any]) -> None:
+        mean, (covariance, lagged) = summary["mean"], summary["blocks"]
+        moments = Moments(1, mean[None], covariance[None, :, None])
+        check_size(size_of(moments))
         white = whitening(covariance, self._grain(moments))
         count = self._capped(self.n_components, white.shape[1])
-        warn_if_short("TICA", moments.count, white.shape[1])
+        warn_if_short("TICA", summary["count"], white.shape[1])
         values, vectors = generalised_eigh(lagged, white)
         self.eigenvalues_, vectors = values[:count].clip(-1, 1), vectors[:, :count]
         sizes = self.eigenvalues_ if self.scaling else np.ones(count)
@@ -93,6 +136,9 @@ class TICA(Projection):
         step, self.unit_ = self._clock(self.dt)
         with np.errstate(divide="ignore"):
             self.timescales_ = self.lag * step / np.abs(np.log(np.abs(self.eigenvalues_)))
+
+    def _scores(self, table: Array) -> Array:
+        return mapped(table, (0,), self.components_.T) - self.components_ @ self.mean_
 
     def score(self, X: Any, y: object = None) -> float:
         """The sum of the squared autocorrelations that the components keep in ``X``."""

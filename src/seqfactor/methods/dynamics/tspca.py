@@ -121,7 +121,7 @@ class TSPCA(Projection):
             scores = [each_residual(x, weights)[_LONGEST:] for x in scores if len(x) > _LONGEST]
         self._group(self._covariances(scores, self.max_cross_lag), count)
 
-    def _group(self, lagged: Array, count: int) -> None:
+    def _group(self, lagged: Array, count: float) -> None:
         spreads = np.sqrt(lagged[0].diagonal().clip(1e-300))
         peaks = np.abs(lagged).max(axis=0) / spreads / spreads[:, None]
         self.cross_correlations_ = peaks = np.maximum(peaks, peaks.T)
@@ -135,7 +135,7 @@ class TSPCA(Projection):
         self.groups_ = [np.flatnonzero(numbers == k).tolist() for k in range(total)]
 
 
-def _by_aic(autocovariances: Array, count: int) -> Array:
+def _by_aic(autocovariances: Array, count: float) -> Array:
     """Each series' Yule-Walker coefficients at the order that AIC picks, with zeros after them."""
     lags = np.arange(_LONGEST + 1)
     grams = autocovariances[:, np.abs(lags[:, None] - lags)]

@@ -1,13 +1,15 @@
 """Vector autoregression: plain, with a ridge, or of reduced rank."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
 from seqfactor.core.catalogue import estimator
-from seqfactor.core.dynamic import as_tables
+from seqfactor.core.dynamic import as_tables, mean_of_rows
 from seqfactor.core.errors import InputError, counted, warn
 from seqfactor.core.parameters import (
     COUNT,
@@ -18,10 +20,14 @@ from seqfactor.core.parameters import (
     one_of,
 )
 from seqfactor.methods.dynamics.recursion import Recursion
+from seqfactor.methods.dynamics.resumable import Resumable, Summary, check_size, size_of
 from seqfactor.numerics.autoregression import Design, by_lag, reduced_rank, residual_products
 from seqfactor.numerics.eigen import whitening
 from seqfactor.numerics.moments import Moments, flat
 from seqfactor.numerics.products import Array
+from seqfactor.numerics.scatter import Scatter, packed, unpacked
+from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, stretch_lengths
+from seqfactor.numerics.tracks import Track, beside, merged
 
 _ORDER = Rule(
     f"{COUNT.words}, 'aic' or 'bic'",
@@ -30,8 +36,12 @@ _ORDER = Rule(
 _WIDEST = 3000  # series times lags, in a search of orders that the user did not bound
 
 
+def _whitened_misses(weights: Array, shift: Array, stacks: Any) -> Any:
+    return stacks @ beside(stacks, weights) - beside(stacks, shift)
+
+
 @estimator
-class VAR(Recursion):
+class VAR(Recursion, Resumable):
     """Predict each series from the past of them all.
 
     The vector autoregression [1]_ is ``x[t] = c + sum_l A[l] x[t - l] + e[t]``, fitted by least
@@ -42,6 +52,7 @@ class VAR(Recursion):
     ----------
     n_lags : int, "aic" or "bic", default=1
         The order, or the criterion that chooses it from 0 to ``max_lags`` on the same rows.
+        Only `fit` can choose, and `partial_fit` then keeps its choice.
     n_components : int, optional
         The rank of ``[A[1], ..., A[n_lags]]``. The fitted values are truncated, which is optimal.
     ridge : float, default=0
@@ -51,6 +62,8 @@ class VAR(Recursion):
     max_lags : int, optional
         By default ``12 (n / 100)^(1/4)``, or fewer if the rows or the sequences are short.
     fit_intercept : bool, default=True
+    forgetting : float, default=1
+        Each step multiplies the weight of all earlier rows by this, in `fit` and `partial_fit`.
     order : axis or None, default=0
         The ordered axis. Rows are sorted by its labels; None takes them as they stand.
 
@@ -92,15 +105,57 @@ class VAR(Recursion):
     max_lags: OptionalPositiveInt = None
     fit_intercept: Flag = True
 
-    def _design(self, pieces: list[Array], moments: Moments) -> Design:
+    def _lags(self) -> Lags:
+        if not isinstance(self.n_lags, str):
+            return tuple(range(self.n_lags + 1))
+        if "stream_" not in vars(self):
+            raise InputError(
+                f"n_lags={self.n_lags!r} needs all rows at once. Give a number, or let fit choose "
+                "the order from a first part, which partial_fit then continues."
+            )
+        return self.stream_["lags"]
+
+    def _design(self, moments: Moments, factored: Callable[[], Any]) -> Design:
         least = 1e-13 if self.dtype_ == "float64" else 1e-11
-        return Design(pieces, moments, self.fit_intercept, self._grain(moments), least)
+        return Design(moments, factored, self.fit_intercept, self._grain(moments), least)
+
+    def _read(self, stacks: Stacks, what: str) -> Moments:
+        tables: list[Any] = [part.table for part in stacks.parts]
+        if self.forgetting == 1 and not any(isinstance(x, Track) for x in tables):
+            return self._moments(self._pieces(tables, stacks.lags[-1], what), stacks.lags[-1])
+        self._room(stacks.width)
+        return self._checked(stacks.moments(), stacks, what)
 
     def _fit(self, sequences: list[Array]) -> None:
-        tables, size, self.criteria_ = as_tables(sequences), self.n_features_in_, None
+        tables, self.criteria_ = as_tables(sequences), None
         n_lags = self._choose(tables) if isinstance(self.n_lags, str) else int(self.n_lags)
-        pieces = self._pieces(tables, n_lags, f"n_lags={n_lags}")
-        moments = self._moments(pieces, n_lags)
+        self._require(tables, max(n_lags + 1, 2), what := f"n_lags={n_lags}")
+        stacks = self._stacks_of(tables, tuple(range(n_lags + 1)))
+        moments, roots = self._read(stacks, what), list[Any]()
+
+        def factored() -> Any:
+            roots.append(stacks.factored())
+            return roots[0]
+
+        self._estimate(moments, factored, tables, sum(map(len, tables)))
+        self._remember(packed(roots[0] if roots else moments), tables, stacks.lags)
+
+    def _absorb(self, old: Summary | None, fade: float, stacks: Stacks) -> Summary | None:
+        self._room(stacks.width)
+        if new := stacks.scatter():
+            check_size(max(size_of(new), 1.0))
+        found = merged(old and unpacked(old).faded(fade), new)
+        return found and packed(found)
+
+    def _solve(self, summary: Summary, tables: list[Any]) -> None:
+        scatter, self.criteria_ = unpacked(summary), None
+        check_size(size_of(scatter))
+        self._estimate(scatter.moments, lambda: scatter, tables, self.stream_["now"])
+
+    def _estimate(
+        self, moments: Moments, factored: Callable[[], Scatter], tables: list[Array], n_rows: int
+    ) -> None:
+        n_lags, size = len(moments.mean) - 1, self.n_features_in_
         count, centre = moments.count, moments.mean * self.fit_intercept
         gram = flat(moments.about(centre))
         cross, rank = gram[size:, :size], size
@@ -110,13 +165,15 @@ class VAR(Recursion):
             found, used = white @ (white.T @ cross), float(np.vdot(white, past @ white))
             residual = residual_products(gram, found)
         else:
-            design = self._design(pieces, moments)
+            design = self._design(moments, factored)
             rank, used = design.rank, design.rank * n_lags
             if count <= used + self.fit_intercept or count <= min(size, rank + 1) * n_lags:
                 raise InputError(
-                    f"{counted(count, 'usable row')} cannot determine n_lags={n_lags} of "
-                    f"{size:,} series (n_samples = {sum(map(len, tables))}). Give ridge a value "
+                    f"{counted(round(count), 'usable row')} cannot determine n_lags={n_lags} of "
+                    f"{size:,} series (n_samples = {n_rows}). Give ridge a value "
                     "above 0, or use fewer lags or series."
+                    + " Forgetting leaves so few: raise it."
+                    * (self.forgetting < 1)
                 )
             found, residual = design.fit(n_lags)
         if n_lags and (kept := self.n_components or rank) < rank:
@@ -135,11 +192,38 @@ class VAR(Recursion):
         inflation = (count / max(count - used, 1e-6)) ** (2 if self.ridge else 1)
         self._store(tables, by_lag(found, size), centre, residual * inflation)
 
+    def _state(self, table: Array) -> tuple[Array, Array]:
+        apart = isinstance(table, Track)
+        return super()._state(self._ending(table, self.n_lags_, len(table)) if apart else table)
+
+    @property
+    def _weights(self) -> Array:
+        """The matrix that the stacked past multiplies."""
+        return self.coefficients_.swapaxes(1, 2).reshape(-1, self.n_features_in_)
+
+    def _predicted(self, table: Array) -> Array:
+        if not isinstance(table, Track):
+            return super()._predicted(table)
+        table.before_load(len(table))  # for the result
+        if not self.n_lags_:
+            return np.tile(self.intercept_, (len(table), 1))
+        return mapped(table, tuple(range(1, self.n_lags_ + 1)), self._weights) + self.intercept_
+
+    def _mean_squares(self, tables: list[Array], white: Array) -> float:
+        weights = np.vstack([white, -self._weights @ white])
+        stacks = Stacks(in_turn(tables), tuple(range(self.n_lags_ + 1)))
+        found = stacks.mean_squares(partial(_whitened_misses, weights, self.intercept_ @ white))
+        return mean_of_rows(found, self.n_lags_)
+
     def _choose(self, tables: list[Array]) -> int:
         """The order with the least criterion. With a ridge or a rank, that of the plain fit."""
         size, most = self.n_features_in_, self.max_lags
-        pieces = self._pieces(tables, most or 0, f"max_lags={most}" if most else "VAR")
-        lengths = np.array([len(piece) for piece in pieces])
+        self._require(
+            tables, max((most or 0) + 1, 2), what := f"max_lags={most}" if most else "VAR"
+        )
+        lengths = np.concatenate([stretch_lengths(table) for table in tables])
+        if not (lengths > (most or 0)).any():
+            self._check_gaps(0, 1, most or 0, what)
         wanted = most or int(min(12 * (lengths.sum() / 100) ** 0.25, max(_WIDEST // size, 1)))
         # Near as many coefficients as rows, every criterion plunges.
         for limit in range(min(wanted, lengths.max() - 1), -1, -1):
@@ -148,7 +232,8 @@ class VAR(Recursion):
                 break
         if limit < (most or 1):
             warn(f"There are too few rows to compare orders above {limit}.")
-        design = self._design(pieces, self._moments(pieces, limit))
+        stacks = self._stacks_of(tables, tuple(range(limit + 1)))
+        design = self._design(self._read(stacks, what), stacks.factored)
         orders, count = np.arange(limit + 1), design.count
         fits = np.array([design.log_determinant(order) for order in range(limit + 1)])
         cost = design.rank**2 * orders / count
