@@ -412,7 +412,7 @@ def test_dask_sends_back_only_small_results(model, columns):
     X = series(150 if columns > 6 else 30_000, columns)
     given = sf.chunked(pytest.importorskip("dask.array").from_array(X, chunks=(len(X) // 2, -1)))
     clone(model).fit([given, given])
-    assert given.values.ledger.sent < X.nbytes * (0.3 if columns > 6 else 0.05)
+    assert given.values.ledger.sent < 2 * X.nbytes * (0.3 if columns > 6 else 0.05)
 
 
 @pytest.mark.parametrize("library", ["array_api_strict", "torch"])

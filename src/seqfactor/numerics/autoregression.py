@@ -8,7 +8,6 @@ from seqfactor.numerics.eigen import spreads_of, whitening
 from seqfactor.numerics.kernels import compiled
 from seqfactor.numerics.moments import Moments, flat, last_stretch, projected
 from seqfactor.numerics.products import Array, row_squares
-from seqfactor.numerics.scatter import Scatter
 from seqfactor.numerics.svd import triangle
 
 
@@ -17,13 +16,13 @@ class Design:
 
     It holds a triangle with the Gram matrix of the whitened ``[past, present]``. That comes from
     the moments if they are well conditioned, and else from a QR decomposition of the rows,
-    which ``factored`` gives.
+    which ``factored(white)`` gives for the whitened stacks about their mean.
     """
 
     def __init__(
         self,
         moments: Moments,
-        factored: Callable[[], Scatter],
+        factored: Callable[[Array], Array],
         intercept: bool,
         grain: Array,
         least: float,
@@ -46,9 +45,9 @@ class Design:
         except np.linalg.LinAlgError:
             self.sound = False
         if not self.sound:
-            rows = factored().about(centre)
-            rows = (rows.reshape(-1, len(white)) @ white).reshape(len(rows), -1)
-            self.root = triangle(rows[:, order] / np.sqrt(self.count))
+            self.centred = factored(white)
+            level = ((moments.mean - centre) @ white).ravel()
+            self.root = triangle(np.vstack([self.centred / np.sqrt(self.count), level])[:, order])
 
     def _solved(self, n_lags: int) -> tuple[Array, Array]:
         """The whitened coefficients, and rows with the Gram matrix of the residuals."""

@@ -1,7 +1,9 @@
 """Moments held as a square root, which keeps the small directions that squaring would lose."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from math import sqrt
+from threading import current_thread, main_thread
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ from scipy.linalg import get_lapack_funcs
 
 from seqfactor.numerics.moments import Moments, flat
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.svd import leading_rows, triangle
+from seqfactor.numerics.svd import leading_rows
 from seqfactor.numerics.threads import one_thread
+from seqfactor.numerics.tracks import namespace
 
 
 def sound_root(gram: Array) -> Array | None:
@@ -25,12 +28,24 @@ def sound_root(gram: Array) -> Array | None:
 def stacked_root(root: Array, rows: Array) -> Array:
     """At most as many rows as columns, with the Gram matrix of both. If square, a triangle."""
     size = root.shape[1]
-    if len(root) + len(rows) < size:
-        return np.vstack([root, rows])
-    if len(root) < size or size < 64:
-        return triangle(np.vstack([root, rows]))
-    with one_thread():  # the cost is then the square of the size for a row, and not its cube
-        return get_lapack_funcs("tpqrt", (root, rows))(0, 32, root, rows)[0]
+    if len(root) + len(rows) < size or not size:
+        return np.vstack([root, rows])[:size]
+    if len(root) < size:
+        root, rows = np.zeros((size, size), root.dtype), np.vstack([root, rows])
+    update, height = get_lapack_funcs("tpqrt", (root, rows)), max(2**16 // size, 256)
+    # The limit on threads is the whole process's, so Dask's threads must leave it alone.
+    alone = current_thread() is main_thread() and len(rows) * size**2 > 10**6
+    with one_thread() if alone else nullcontext():
+        for start in range(0, len(rows), height):
+            root = update(0, min(size, 16), root, rows[start : start + height])[0]
+    return root
+
+
+def each_lag(rows: Any, maps: Any) -> Any:
+    """Stacks with each of their lags multiplied by ``maps``."""
+    reshape, size = namespace(rows).reshape, maps.shape[0]
+    width = rows.shape[1] // size * maps.shape[1]
+    return reshape(reshape(rows, (-1, size)) @ maps, (rows.shape[0], width))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 from seqfactor.numerics.moments import Moments, complete_rows, lagged_moments
 from seqfactor.numerics.products import Array, all_finite, mixed_product
-from seqfactor.numerics.scatter import Scatter
+from seqfactor.numerics.scatter import Scatter, each_lag, stacked_root
 from seqfactor.numerics.tracks import Table, beside, cells_of, fetched, fold, merged, namespace
 from seqfactor.numerics.windows import runs
 
@@ -123,17 +123,18 @@ def _moments(
         return _on_complete(block, step, lags, cells, merged, _explicit, len(lags), fading)
 
 
-def _scatter(rows: Any, times: Array, n_lags: int, fading: Fading) -> Scatter:
-    count, mean, rows = centred(rows, fading.weights(times))
-    return Scatter(count, mean.reshape(n_lags, -1), root_of(rows))
-
-
 def root_of(rows: Any) -> Array:
     """The rows if they are fewer than their columns, and else a triangle with their Gram matrix."""
-    if rows.shape[0] < rows.shape[1]:
-        return fetched(rows)
-    xp = namespace(rows)
-    return np.linalg.qr(rows, mode="r") if xp is np else fetched(xp.linalg.qr(rows)[1])
+    if isinstance(rows, np.ndarray) or rows.shape[0] < rows.shape[1]:
+        return stacked_root((rows := fetched(rows))[:0], rows)
+    return fetched(namespace(rows).linalg.qr(rows)[1])
+
+
+def _scatter(rows: Any, times: Array, n_lags: int, fading: Fading, maps: Array | None) -> Scatter:
+    count, mean, rows = centred(rows, fading.weights(times))
+    if maps is not None:
+        mean, rows = each_lag(mean[None], maps), each_lag(rows, beside(rows, maps))
+    return Scatter(count, mean.reshape(n_lags, mean.size // n_lags), root_of(rows))
 
 
 def _shifted(time: int, work: Any, block: Any, step: int, *shared: Any) -> Any:
@@ -198,9 +199,9 @@ class Stacks:
         with np.errstate(over="ignore", invalid="ignore"):
             return self._blocks(_moments, self.fading, symmetric)
 
-    def factored(self, rank: int | None = None) -> Scatter | None:
-        """By QR decompositions. With a ``rank``, only so many directions are carried on."""
-        return self.fold(_scatter, len(self.lags), self.fading, join=partial(_joined, rank))
+    def factored(self, maps: Array | None = None, rank: int | None = None) -> Any:
+        """The `Scatter` of ``x @ maps``, by QR. With a ``rank``, so many directions are kept."""
+        return self.fold(_scatter, len(self.lags), self.fading, maps, join=partial(_joined, rank))
 
     def scatter(self) -> Scatter | None:
         """From the moments if they are accurate enough, which is several times as fast."""

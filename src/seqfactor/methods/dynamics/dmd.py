@@ -27,13 +27,13 @@ from seqfactor.methods.dynamics.snapshots import Fit, Pairs, Snapshots, courses,
 from seqfactor.methods.dynamics.surveys import Rows, Survey, Surveyor, held
 from seqfactor.numerics.moments import complete_rows, stacked
 from seqfactor.numerics.products import Array, all_finite
-from seqfactor.numerics.scatter import Scatter, packed, stacked_root, unpacked
+from seqfactor.numerics.scatter import Scatter, packed, unpacked
 from seqfactor.numerics.slabs import RowSpace
-from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, product, squares
+from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, product, root_of, squares
 from seqfactor.numerics.tracks import Track, beside, merged
 
 # The widest stacks, holding both rows of a pair, whose products are all kept: by fit; by a stream.
-_NARROW, _WIDE = 256, 2048
+_NARROW, _WIDE = 128, 2048
 _CENTER = or_auto(Rule("True or False", lambda v: isinstance(v, bool | np.bool_)))
 
 
@@ -184,13 +184,15 @@ class DMD(Scores, Resumable):
         mean, rows = data.pairs.kept(fit)
         mean = mean.reshape(2 * self.n_lags + 2, -1)
         rows = rows.reshape(-1, *mean.shape)[:, own].reshape(len(rows), mean[own].size)
-        root = stacked_root(rows[:0], rows)
-        return packed(Scatter(data.pairs.count, mean[own], root)) | {"rank": len(fit.values)}
+        return packed(Scatter(data.pairs.count, mean[own], root_of(rows))) | {
+            "rank": len(fit.values)
+        }
 
     def _fit_in_memory(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
         self._pieces(tables, self._lags()[-1], what)
         moments = self._stacks_of(tables).moments() if self._width <= _NARROW else None
-        data, survey = self._in_memory(tables, Scatter.of(moments) if moments else None)
+        long = moments is not None and moments.count > 8 * self._width
+        data, survey = self._in_memory(tables, Scatter.of(moments) if moments and long else None)
         fit = self._best(data)
         return fit, packed(moments) if moments else self._leading(data, fit), survey
 
@@ -222,7 +224,7 @@ class DMD(Scores, Resumable):
         modes, mean, root, means, rows, level = space.lifted(
             fit.modes, fit.mean, pairs["root"], pairs["mean"], survey.rows, survey.mean
         )
-        pairs |= {"root": stacked_root(root[:0], root), "mean": means}
+        pairs |= {"root": root_of(root), "mean": means}
         return fit._replace(modes=modes, mean=mean), pairs, survey._replace(rows=rows, mean=level)
 
     def _absorb(self, old: Summary | None, fade: float, stacks: Stacks) -> Summary | None:
@@ -233,7 +235,7 @@ class DMD(Scores, Resumable):
                 "the leading directions. Give n_components."
             )
         most = 2 * rank + 20 if rank and self._width > _WIDE else None
-        if new := stacks.factored(most) if most else stacks.scatter():
+        if new := stacks.factored(rank=most) if most else stacks.scatter():
             check_size(max(size_of(new), 1.0))
         pairs = merged(unpacked(old).faded(fade) if old and "mean" in old else None, new)
         rows = Stacks(stacks.parts, self._row_lags(), self.forgetting)

@@ -13,12 +13,13 @@ from seqfactor.core.errors import InputError, counted, require_memory
 from seqfactor.core.parameters import FRACTION
 from seqfactor.core.sequences import Timeline, are_several
 from seqfactor.numerics.moments import Moments, last_stretch
-from seqfactor.numerics.products import Array
+from seqfactor.numerics.products import Array, all_finite
 from seqfactor.numerics.scatter import Scatter
 from seqfactor.numerics.stacks import FAINTEST, Lags, Part, Stacks, in_turn
 from seqfactor.numerics.tracks import Table, Track, rows_of
 
 type Summary = dict[str, Any]
+_COPIED = 2**19  # cells, up to which a batch is copied behind the rows before it
 _KEPT = ("stream_", "timelines_", "labels_", "several_", "dtype_", "n_features_in_", "preparation_")
 
 
@@ -30,11 +31,18 @@ def size_of(summary: Moments | Scatter) -> float:
         else:
             spread = np.sqrt(np.abs(summary.products[0, :, 0].diagonal()).max())
         size = np.abs(summary.mean).max() + spread / np.sqrt(summary.count)
-    return float(np.inf if np.isnan(size) else size)
+    return float(size)
+
+
+def _is_plain(X: Any, size: int) -> bool:
+    """Whether ``X`` is a table of so many series that needs no conversion, and holds no gap."""
+    table = type(X) is np.ndarray and X.dtype == float and X.shape[1:] == (size,)
+    return table and len(X) > 0 and all_finite(X)
 
 
 def check_size(size: float) -> None:
-    check_range(np.array([size]))
+    if not 1e-60 < size < 1e60:
+        check_range(np.array([np.inf if np.isnan(size) else size]))
 
 
 @dataclass(eq=False, repr=False)
@@ -94,7 +102,9 @@ class Resumable(Dynamic):
             count = 4 * count + 4
 
     def _tail(self, table: Table, lags: Lags) -> Array:
-        return self._ending(table, lags[-1], lags[-1] + self._patience).copy()
+        if not (patience := self._patience):
+            return rows_of(table, max(len(table) - lags[-1], 0)).copy()
+        return self._ending(table, lags[-1], lags[-1] + patience).copy()
 
     def _remember(self, summary: Summary, tables: list[Any], lags: Lags) -> None:
         """Leave a fit such that `partial_fit` can go on from it."""
@@ -152,21 +162,36 @@ class Resumable(Dynamic):
         self.timelines_, self.n_features_in_ = [ending(known + lines)], tables[0].shape[1]
         return in_turn(tables, stream["now"]), tables[-1], dtype
 
-    def _continuing(self, X: Any, stream: dict[str, Any]) -> tuple[list[Part], Table, str]:
-        last = ending(self.timelines_)
-        values, labels, single = self._unpack(X, last, batch=True)
-        now, start, tail, reach = stream["now"], stream["start"], stream["tail"], stream["lags"][-1]
-        places, line = continued(last, now - start - 1, labels, self.order is not None)
-        self.timelines_, size = [line], self.n_features_in_
+    def _following(self, X: Any, n_steps: int) -> tuple[Table, int, str]:
+        """A batch on its grid, the steps that its labels skip before it, and its precision."""
+        last, skipped = self.timelines_[0], 0
+        bare = last.labels.kind == "array" and last.labels.shape == (1, self.n_features_in_)
+        if (
+            bare
+            and _is_plain(X, self.n_features_in_)
+            and not last.axis
+            and "preparation_" not in vars(self)
+        ):
+            return X, 0, "float64"  # the work on labels would outweigh that on a small batch
+        values, labels, single = self._unpack(X, last := ending(self.timelines_), batch=True)
+        places, line = continued(last, n_steps, labels, self.order is not None)
+        self.timelines_ = [line]
         if places is not None:
-            now += (skipped := int(places.min()))
-            gap = np.full((min(skipped, reach + self._patience), size), np.nan)
-            tail, places = np.vstack([tail, gap]), places - skipped
-            require_memory(16.0 * size * places.max(), "The batch's gaps", "Split it at them.")
+            places = places - (skipped := int(places.min()))
+            size = 16.0 * self.n_features_in_ * places.max() * isinstance(values, np.ndarray)
+            require_memory(size, "The batch, with its gaps,", "Split it at them.")
         own = Timeline(labels, last.axis, places, line.step, line.unit, False)
         (table,) = as_tables([self._on_grid(values, own)])
-        before, dtype = tail[max(len(tail) - reach, 0) :], "float32" if single else "float64"
-        if len(table) <= 2 * reach + self._patience and not isinstance(table, Track):
+        return table, skipped, "float32" if single else "float64"
+
+    def _continuing(self, X: Any, stream: dict[str, Any]) -> tuple[list[Part], Table, str]:
+        now, start, tail, reach = stream["now"], stream["start"], stream["tail"], stream["lags"][-1]
+        table, skipped, dtype = self._following(X, now - start - 1)
+        if skipped:
+            gap = np.full((min(skipped, reach + self._patience), tail.shape[1]), np.nan)
+            tail, now = np.vstack([tail, gap]), now + skipped
+        before = tail[max(len(tail) - reach, 0) :]
+        if not isinstance(table, Track) and table.size < _COPIED:
             end = np.concatenate([tail, table])
             return [Part(end[len(tail) - len(before) :], now - len(before), start)], end, dtype
         seam = Part(np.concatenate([before, rows_of(table, 0, reach)]), now - len(before), start)

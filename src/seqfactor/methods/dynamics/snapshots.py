@@ -24,7 +24,8 @@ class Fit(NamedTuple):
     """Row t of sequence s is ``mean + peaks[s] * values ** (t - anchors[s]) @ modes``.
 
     A mode is anchored where it is largest, so that no power overflows. ``leading`` holds the
-    combinations of the pairs that were kept, and what they make of the later and the earlier rows.
+    combinations of the pairs that were kept, and what they make of the later and the earlier rows, each
+    with the mean as a last row.
     """
 
     values: Array
@@ -79,11 +80,10 @@ class Pairs:
 
     def kept(self, fit: Fit) -> tuple[Array, Array]:
         """The means of ``[after, before]``, and the rows about them that lie in the fit's span."""
-        times, rows = fit.leading[0], np.hstack(fit.leading[1:])
+        both, sums = np.hstack(fit.leading[1:]), fit.leading[0].conj().sum(axis=1)
+        rows, mean = both[:-1], both[-1]
         if fit.centred:
             return np.r_[self.centred[3], self.centred[2]], rows
-        shares = np.full(len(self.before), 1 / self.count)
-        mean, sums = np.r_[shares @ self.after, shares @ self.before], times.conj().sum(axis=1)
         white = whitener(np.eye(len(sums)) - np.outer(sums, sums.conj() / self.count), 0.0)
         white = white[:, np.abs(white).max(axis=0) < 1e5]  # a constant is no direction
         return mean, white.conj().T @ (rows - np.outer(sums, mean))
@@ -190,7 +190,9 @@ class Snapshots:
         rank = min(rank, *before.shape, *self.shape)
         if (times := rows_across_gap(source, rank)) is None:
             times = leading_rows(source, rank)
-        before, after = times.conj() @ before, times.conj() @ after
+        weights = np.vstack([times.conj(), np.full(len(before), 1 / len(before))])
+        leading = times, weights @ after, weights @ before
+        before, after = leading[2][:-1], leading[1][:-1]
         gram = before @ before.conj().T
         sizes = np.sqrt(gram.diagonal().real)
         white = (np.eye(len(sizes)) / np.maximum(sizes, self.floor))[sizes > self.floor]
@@ -208,7 +210,7 @@ class Snapshots:
             values[np.abs(values - 1) < 1e-9] = 1 - 1e-9
             mean = _fixed_point(values, modes, *pairs.centred[2:])
         found = self._with_amplitudes(values, modes, mean, first, centred)
-        return found._replace(leading=(times, after, before))
+        return found._replace(leading=leading)
 
     def _with_amplitudes(
         self, values: Array, modes: Array, mean: Array, first: bool, centred: bool

@@ -1,7 +1,7 @@
 """Time-lagged independent component analysis."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from seqfactor.methods.dynamics.resumable import Resumable, Summary, check_size,
 from seqfactor.numerics.eigen import generalised_eigh, whitening
 from seqfactor.numerics.moments import Moments, lagged_moments, projected
 from seqfactor.numerics.products import Array, all_finite
-from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped
+from seqfactor.numerics.stacks import Fading, Lags, Stacks, centred, in_turn, mapped
+from seqfactor.numerics.tracks import beside, fetched, merged
 
 
 def _both_ways(moments: Moments) -> tuple[Array, Array, Array]:
@@ -22,9 +23,56 @@ def _both_ways(moments: Moments) -> tuple[Array, Array, Array]:
     return mean, (blocks[0, :, 0] + blocks[1, :, 1]) / 2, (blocks[0, :, 1] + blocks[1, :, 0]) / 2
 
 
-def _summary(moments: Moments) -> Summary:
-    mean, *blocks = _both_ways(moments)
-    return {"count": moments.count, "mean": mean, "blocks": np.array(blocks)}
+class _Pairs(NamedTuple):
+    """The mean of pairs (a, b), and the sums of products of a + b and of a - b about that."""
+
+    weight: float
+    mean: Array
+    sums: Array
+    differences: Array
+
+    @classmethod
+    def of_moments(cls, moments: Moments) -> _Pairs:
+        mean, covariance, lagged = _both_ways(moments)
+        count = moments.count
+        return cls(
+            count, mean, 2 * count * (covariance + lagged), 2 * count * (covariance - lagged)
+        )
+
+    @classmethod
+    def of_stacks(cls, rows: Any, times: Array, fading: Fading) -> _Pairs:
+        size, weights = rows.shape[1] // 2, fading.weights(times)
+        with np.errstate(over="ignore", invalid="ignore"):
+            count, mean, sums = centred(rows[:, :size] + rows[:, size:], weights)
+            moves = rows[:, :size] - rows[:, size:]
+            if weights is not None:
+                moves *= beside(moves, np.sqrt(weights)[:, None])
+            return cls(count, mean / 2, fetched(sums.T @ sums), fetched(moves.T @ moves))
+
+    def __add__(self, other: Any) -> _Pairs:
+        count, move = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / count
+        sums = np.multiply.outer(move, move * (4 * self.weight * share))
+        sums += self.sums
+        sums += other.sums
+        return _Pairs(count, self.mean + share * move, sums, self.differences + other.differences)
+
+    def faded(self, factor: float) -> _Pairs:
+        if factor == 1:
+            return self
+        return _Pairs(
+            factor * self.weight, self.mean, factor * self.sums, factor * self.differences
+        )
+
+    @property
+    def size(self) -> float:
+        """About that of the largest values."""
+        squares = (self.sums.diagonal() + self.differences.diagonal()).max() / self.weight
+        return float(np.abs(self.mean).max() + abs(squares) ** 0.5 / 2)
+
+
+def _summary(pairs: _Pairs) -> Summary:
+    return {"count": pairs.weight, "pairs": tuple(pairs)}
 
 
 @estimator
@@ -105,33 +153,33 @@ class TICA(Projection, Resumable):
 
     def _fit(self, sequences: list[Array]) -> None:
         tables = as_tables(sequences)
-        summary = _summary(self._pairs(tables, self.forgetting))
+        summary = _summary(_Pairs.of_moments(self._pairs(tables, self.forgetting)))
         self._solve(summary, tables)
         self._remember(summary, tables, self._lags())
 
     def _absorb(self, old: Summary | None, fade: float, stacks: Stacks) -> Summary | None:
         self._room(2 * self.n_features_in_)
-        if (moments := stacks.moments(self._symmetric)) is None:
-            return old and old | {"count": old["count"] * fade}
-        check_size(max(size_of(moments), 1.0))
-        new = _summary(moments)
-        if old is None:
-            return new
-        count, move = old["count"] * fade + new["count"], new["mean"] - old["mean"]
-        share, rest = new["count"] / count, old["count"] * fade / count
-        blocks = share * new["blocks"] + rest * old["blocks"] + np.outer(move, share * rest * move)
-        return {"count": count, "mean": old["mean"] + share * move, "blocks": blocks}
+        if stacks.most < 1024 + 4 * self.n_features_in_ or self.forgetting < 1:
+            new = stacks.fold(_Pairs.of_stacks, stacks.fading)
+        else:  # these cost less for each row, and more for each batch
+            moments = stacks.moments(self._symmetric)
+            check_size(max(size_of(moments), 1.0) if moments else 1.0)
+            new = moments and _Pairs.of_moments(moments)
+        check_size(max(new.size, 1.0) if new else 1.0)
+        found = merged(_Pairs(*old["pairs"]).faded(fade) if old else None, new)
+        return found and _summary(found)
 
     def _solve(self, summary: Summary, tables: list[Any]) -> None:
-        mean, (covariance, lagged) = summary["mean"], summary["blocks"]
+        count, mean, sums, differences = pairs = _Pairs(*summary["pairs"])
+        check_size(pairs.size)
+        covariance, lagged = (sums + differences) / (4 * count), (sums - differences) / (4 * count)
         moments = Moments(1, mean[None], covariance[None, :, None])
-        check_size(size_of(moments))
         white = whitening(covariance, self._grain(moments))
-        count = self._capped(self.n_components, white.shape[1])
-        warn_if_short("TICA", summary["count"], white.shape[1])
+        rank = self._capped(self.n_components, white.shape[1])
+        warn_if_short("TICA", count, white.shape[1])
         values, vectors = generalised_eigh(lagged, white)
-        self.eigenvalues_, vectors = values[:count].clip(-1, 1), vectors[:, :count]
-        sizes = self.eigenvalues_ if self.scaling else np.ones(count)
+        self.eigenvalues_, vectors = values[:rank].clip(-1, 1), vectors[:, :rank]
+        sizes = self.eigenvalues_ if self.scaling else np.ones(rank)
         self._keep(mean, vectors * sizes, covariance @ vectors / np.where(sizes, sizes, np.inf))
         step, self.unit_ = self._clock(self.dt)
         with np.errstate(divide="ignore"):

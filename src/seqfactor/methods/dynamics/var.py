@@ -25,8 +25,8 @@ from seqfactor.numerics.autoregression import Design, by_lag, reduced_rank, resi
 from seqfactor.numerics.eigen import whitening
 from seqfactor.numerics.moments import Moments, flat
 from seqfactor.numerics.products import Array
-from seqfactor.numerics.scatter import Scatter, packed, unpacked
-from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, stretch_lengths
+from seqfactor.numerics.scatter import Scatter, each_lag, packed, unpacked
+from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, root_of, stretch_lengths
 from seqfactor.numerics.tracks import Track, beside, merged
 
 _ORDER = Rule(
@@ -34,6 +34,10 @@ _ORDER = Rule(
     lambda v: v in ("aic", "bic") if isinstance(v, str) else COUNT.accepts(v),
 )
 _WIDEST = 3000  # series times lags, in a search of orders that the user did not bound
+
+
+def _root(stacks: Stacks, white: Array) -> Array:
+    return stacks.factored(white).root
 
 
 def _whitened_misses(weights: Array, shift: Array, stacks: Any) -> Any:
@@ -115,7 +119,7 @@ class VAR(Recursion, Resumable):
             )
         return self.stream_["lags"]
 
-    def _design(self, moments: Moments, factored: Callable[[], Any]) -> Design:
+    def _design(self, moments: Moments, factored: Callable[[Array], Array]) -> Design:
         least = 1e-13 if self.dtype_ == "float64" else 1e-11
         return Design(moments, factored, self.fit_intercept, self._grain(moments), least)
 
@@ -131,14 +135,9 @@ class VAR(Recursion, Resumable):
         n_lags = self._choose(tables) if isinstance(self.n_lags, str) else int(self.n_lags)
         self._require(tables, max(n_lags + 1, 2), what := f"n_lags={n_lags}")
         stacks = self._stacks_of(tables, tuple(range(n_lags + 1)))
-        moments, roots = self._read(stacks, what), list[Any]()
-
-        def factored() -> Any:
-            roots.append(stacks.factored())
-            return roots[0]
-
-        self._estimate(moments, factored, tables, sum(map(len, tables)))
-        self._remember(packed(roots[0] if roots else moments), tables, stacks.lags)
+        moments = self._read(stacks, what)
+        kept = self._estimate(moments, partial(_root, stacks), tables, sum(map(len, tables)))
+        self._remember(packed(kept), tables, stacks.lags)
 
     def _absorb(self, old: Summary | None, fade: float, stacks: Stacks) -> Summary | None:
         self._room(stacks.width)
@@ -150,12 +149,16 @@ class VAR(Recursion, Resumable):
     def _solve(self, summary: Summary, tables: list[Any]) -> None:
         scatter, self.criteria_ = unpacked(summary), None
         check_size(size_of(scatter))
-        self._estimate(scatter.moments, lambda: scatter, tables, self.stream_["now"])
+        self._estimate(
+            scatter.moments, partial(each_lag, scatter.root), tables, self.stream_["now"]
+        )
 
     def _estimate(
-        self, moments: Moments, factored: Callable[[], Scatter], tables: list[Array], n_rows: int
-    ) -> None:
+        self, moments: Moments, factored: Callable[[Array], Array], tables: list[Array], n_rows: int
+    ) -> Moments | Scatter:
+        """Solve, and give the moments, or their root if the solve needed that for its accuracy."""
         n_lags, size = len(moments.mean) - 1, self.n_features_in_
+        summary: Moments | Scatter = moments
         count, centre = moments.count, moments.mean * self.fit_intercept
         gram = flat(moments.about(centre))
         cross, rank = gram[size:, :size], size
@@ -176,6 +179,9 @@ class VAR(Recursion, Resumable):
                     * (self.forgetting < 1)
                 )
             found, residual = design.fit(n_lags)
+            if not design.sound:
+                root = each_lag(design.centred, design.back)
+                summary = Scatter(count, moments.mean, root_of(root))
         if n_lags and (kept := self.n_components or rank) < rank:
             white = back = np.eye(size)
             if self.weighting == "ml":
@@ -191,6 +197,7 @@ class VAR(Recursion, Resumable):
         # A ridge can fit few rows almost exactly, so its errors are those of cross-validation.
         inflation = (count / max(count - used, 1e-6)) ** (2 if self.ridge else 1)
         self._store(tables, by_lag(found, size), centre, residual * inflation)
+        return summary
 
     def _state(self, table: Array) -> tuple[Array, Array]:
         apart = isinstance(table, Track)
@@ -233,7 +240,7 @@ class VAR(Recursion, Resumable):
         if limit < (most or 1):
             warn(f"There are too few rows to compare orders above {limit}.")
         stacks = self._stacks_of(tables, tuple(range(limit + 1)))
-        design = self._design(self._read(stacks, what), stacks.factored)
+        design = self._design(self._read(stacks, what), partial(_root, stacks))
         orders, count = np.arange(limit + 1), design.count
         fits = np.array([design.log_determinant(order) for order in range(limit + 1)])
         cost = design.rank**2 * orders / count
