@@ -358,6 +358,22 @@ def test_wide_snapshots(model, noise, level):
     assert_allclose(clone(model).fit(given).reconstruct(), expected.reconstruct(), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("model", "noise", "level"),
+    [(sf.DMD(4), 0.05, 0), (THREE[2], 0.05, 1e4), (MORE[-1], 0.05, 0), (sf.DMD(6), 0, 0)],
+    ids=repr,
+)
+def test_snapshots_too_many_and_too_wide_for_a_square_matrix(model, noise, level, monkeypatch):
+    monkeypatch.setattr("seqfactor.methods.dynamics.dmd._LARGE", 100)
+    X = series(240, 200, noise, gaps=True) + level
+    given = sf.chunked(X[:220], "1MB")
+    assert_same_fit(model, given, X[:220], 1e-6)
+    assert given.n_passes > 5
+    assert_alike(clone(model).fit(given).partial_fit(X[220:]), clone(model).fit(X), 0.01)
+    with pytest.raises(sf.InputError, match="holds all of the data at once"):
+        sf.DMD().fit(sf.chunked(X, "200kB"))
+
+
 @pytest.mark.parametrize("shape", [(90, 6), (20, 900)])
 def test_a_transform_sees_whole_rows(shape):
     def shares(rows):

@@ -1,8 +1,10 @@
 """Dynamic mode decomposition."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import KW_ONLY
 from functools import partial, reduce
+from math import sqrt
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -22,18 +24,20 @@ from seqfactor.core.parameters import (
     one_of,
     or_auto,
 )
+from seqfactor.methods.dynamics.neighbours import Pairs, PairsApart, TooFaintError
 from seqfactor.methods.dynamics.resumable import Resumable, Summary, check_size, size_of
-from seqfactor.methods.dynamics.snapshots import Fit, Pairs, Snapshots, courses, rebuilt
+from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses, rebuilt
 from seqfactor.methods.dynamics.surveys import Rows, Survey, Surveyor, held
 from seqfactor.numerics.moments import complete_rows, stacked
 from seqfactor.numerics.products import Array, all_finite
 from seqfactor.numerics.scatter import Scatter, packed, unpacked
 from seqfactor.numerics.slabs import RowSpace
 from seqfactor.numerics.stacks import Lags, Stacks, in_turn, mapped, product, root_of, squares
-from seqfactor.numerics.tracks import Track, beside, merged
+from seqfactor.numerics.tracks import Track, beside, cells_of, merged
 
 # The widest stacks, holding both rows of a pair, whose products are all kept: by fit; by a stream.
 _NARROW, _WIDE = 128, 2048
+_LARGE = 1500  # the side of a square matrix, beyond which passes over the data may replace it
 _CENTER = or_auto(Rule("True or False", lambda v: isinstance(v, bool | np.bool_)))
 
 
@@ -143,12 +147,15 @@ class DMD(Scores, Resumable):
     def _surveyor(self, stacks: Stacks) -> Surveyor:
         return Surveyor(32 if self._width <= _NARROW else 4, stacks.fading)
 
+    def _sides(self) -> list[Array]:
+        """Where the earlier and the later row of a pair lie among the lags of their stack."""
+        return [np.searchsorted(self._lags(), self._row_lags(first)) for first in (1, 0)]
+
     def _snapshots(
-        self, sequences: list[Rows], pairs: Pairs | Scatter, survey: Survey
+        self, sequences: list[Rows], pairs: Pairs | PairsApart | Scatter, survey: Survey
     ) -> Snapshots:
         if isinstance(pairs, Scatter):
-            places = (np.searchsorted(self._lags(), self._row_lags(first)) for first in (1, 0))
-            pairs = Pairs.within(pairs, *places)
+            pairs = Pairs.within(pairs, *self._sides())
         width = (self.n_lags + 1) * self.n_features_in_
         return Snapshots(sequences, pairs, survey, float(np.finfo(self.dtype_).eps), width)
 
@@ -164,11 +171,8 @@ class DMD(Scores, Resumable):
             self._remember(found, tables, stacks.lags)
             self._solve(found, tables)
             return
-        route = self._fit_in_memory
-        if any(isinstance(table, Track) for table in tables):
-            wide = sum(map(len, tables)) < self.n_features_in_
-            route = self._fit_by_series if wide else self._fit_by_rows
-        fit, pairs, survey = route(tables, what)
+        apart = any(isinstance(table, Track) for table in tables)
+        fit, pairs, survey = (self._fit_apart if apart else self._fit_in_memory)(tables, what)
         self._store(fit, tables)
         summary = pairs | {"survey": tuple(survey), "rank": pairs.get("rank")}
         self._remember(summary, tables, stacks.lags)
@@ -181,7 +185,7 @@ class DMD(Scores, Resumable):
     def _leading(self, data: Snapshots, fit: Fit) -> Summary:
         """The pairs as far as they lie in the fit's directions, which costs next to nothing."""
         own = np.unique([*self._row_lags(), *self._row_lags(1)], return_index=True)[1]
-        mean, rows = data.pairs.kept(fit)
+        mean, rows = fit.leading.about_mean(data.pairs.count)
         mean = mean.reshape(2 * self.n_lags + 2, -1)
         rows = rows.reshape(-1, *mean.shape)[:, own].reshape(len(rows), mean[own].size)
         return packed(Scatter(data.pairs.count, mean[own], root_of(rows))) | {
@@ -196,8 +200,32 @@ class DMD(Scores, Resumable):
         fit = self._best(data)
         return fit, packed(moments) if moments else self._leading(data, fit), survey
 
+    def _fit_apart(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
+        """Through a square matrix of the shorter side, unless that is large and can be avoided."""
+        length, size = sum(map(len, tables)), self.n_features_in_
+        side = length if length < size else min(length, self._width)
+        if self.n_components and side > max(_LARGE, sqrt(2 * min(map(cells_of, tables)))):
+            with suppress(TooFaintError):
+                return self._fit_by_passes(tables, what)
+        self._room(side)
+        if 2 * side * max(side, self._width * (length >= size)) > length * size:
+            for table in tables:  # that matrix is then as large as the data
+                if isinstance(table, Track):
+                    table.before_load(length)
+        return (self._fit_by_series if length < size else self._fit_by_rows)(tables, what)
+
+    def _fit_by_passes(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
+        stacks, rows = self._stacks_of(tables), self._stacks_of(tables, self._row_lags())
+        both = Surveyor(0, stacks.fading).apart(stacks)[1]
+        self._check_count(both.weight if both else 0, stacks, what)
+        check_size(np.abs(both.mean).max() + sqrt(both.variation / both.weight / self._width))
+        mean = both.mean.reshape(len(stacks.lags), -1)
+        sequences, survey = self._surveyor(rows).apart(rows)
+        pairs = PairsApart(stacks, both.weight, mean, *self._sides())
+        fit = self._best(data := self._snapshots(sequences, pairs, survey))
+        return fit, self._leading(data, fit), survey
+
     def _fit_by_rows(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
-        self._room(self._width)
         stacks, rows = self._stacks_of(tables), self._stacks_of(tables, self._row_lags())
         pairs = self._checked(stacks.scatter(), stacks, what)
         sequences, survey = self._surveyor(rows).apart(rows)
@@ -212,7 +240,6 @@ class DMD(Scores, Resumable):
 
     def _fit_by_series(self, tables: list[Any], what: str) -> tuple[Fit, Summary, Survey]:
         """The fit in memory, in coordinates for the span of the rows."""
-        self._room(sum(map(len, tables)))
         space = RowSpace(tables)
         check_size(space.size)
         self._pieces(space.tables, self._lags()[-1], what)
@@ -287,7 +314,7 @@ class DMD(Scores, Resumable):
         newest = np.where(sizes > 0, sizes, 1.0) * np.exp(1j * np.angle(peaks))
         self.basis_, self.levels_ = fit.modes / newest[:, None], fit.mean
         self.eigenvalues_, self.n_components_, self.error_ = values, len(values), fit.error
-        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(fit.leading[1])
+        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(fit.leading.before)
         self.peaks_, self.anchors_ = fit.peaks * newest, fit.anchors
         self.step_, self.unit_ = self._clock(self.dt)
         self.states_ = list(map(self._state, tables))

@@ -74,13 +74,16 @@ class Resumable(Dynamic):
     def _stacks_of(self, tables: list[Any], lags: Lags | None = None) -> Stacks:
         return Stacks(in_turn(tables), lags or self._lags(), self.forgetting)
 
+    def _check_count(self, count: float, stacks: Stacks, what: str) -> None:
+        self._require([part.table for part in stacks.parts], max(stacks.lags[-1] + 1, 2), what)
+        kept = stacks.most if count and stacks.forgetting < 1 else int(count)
+        self._check_gaps(kept, stacks.most, stacks.lags[-1], what)
+
     def _checked[Found: (Moments, Scatter)](
         self, found: Found | None, stacks: Stacks, what: str
     ) -> Found:
         """What `_pieces` checks, for rows that are known only by their summary."""
-        self._require([part.table for part in stacks.parts], max(stacks.lags[-1] + 1, 2), what)
-        kept = 0 if found is None else found.count if stacks.forgetting == 1 else stacks.most
-        self._check_gaps(int(kept), stacks.most, stacks.lags[-1], what)
+        self._check_count(found.count if found else 0, stacks, what)
         assert found is not None
         check_size(size_of(found))
         return found
@@ -196,8 +199,8 @@ class Resumable(Dynamic):
             return [Part(end[len(tail) - len(before) :], now - len(before), start)], end, dtype
         seam = Part(np.concatenate([before, rows_of(table, 0, reach)]), now - len(before), start)
         short = len(table) < reach + self._patience
-        end = np.concatenate([tail, rows_of(table, 0)]) if short else table
-        return [seam, Part(table, now, start)], end, dtype
+        last = np.concatenate([tail, rows_of(table, 0)]) if short else table
+        return [seam, Part(table, now, start)], last, dtype
 
     def _catch_up(self) -> None:
         stream = self._stream()

@@ -1,19 +1,17 @@
 """The linear algebra of dynamic mode decomposition. Rows are snapshots, real or complex."""
 
-from functools import cached_property
 from math import ceil, inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
+from seqfactor.methods.dynamics.neighbours import Leading, Pairs, PairsApart
 from seqfactor.methods.dynamics.surveys import Rows, Survey
 from seqfactor.numerics.eigen import whitener
-from seqfactor.numerics.moments import pieces_of
-from seqfactor.numerics.products import Array, centre, mixed_product
-from seqfactor.numerics.scatter import Scatter
+from seqfactor.numerics.products import Array, mixed_product
 from seqfactor.numerics.stacks import product, squares
-from seqfactor.numerics.svd import leading_rows, noise_rank, rows_across_gap
+from seqfactor.numerics.svd import noise_rank
 from seqfactor.numerics.tracks import beside
 
 _FEW = 10  # directions, among which noise cannot be told from signal by its size
@@ -23,9 +21,8 @@ _BLOCK = 2**18
 class Fit(NamedTuple):
     """Row t of sequence s is ``mean + peaks[s] * values ** (t - anchors[s]) @ modes``.
 
-    A mode is anchored where it is largest, so that no power overflows. ``leading`` holds the
-    combinations of the pairs that were kept, and what they make of the later and the earlier rows, each
-    with the mean as a last row.
+    A mode is anchored where it is largest, so that no power overflows. ``leading`` is what the
+    modes were solved from.
     """
 
     values: Array
@@ -35,7 +32,7 @@ class Fit(NamedTuple):
     anchors: Array
     error: float
     centred: bool
-    leading: tuple[Array, ...] = ()
+    leading: Leading
 
 
 def courses(values: Array, times: Array, anchors: Any) -> Array:
@@ -47,51 +44,22 @@ def courses(values: Array, times: Array, anchors: Any) -> Array:
     return (coarse[:, None] * fine).reshape(8 * len(coarse), len(logs))[: len(times)]
 
 
-def _joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-class Pairs:
-    """The ``before`` and ``after`` of ``count`` pairs, or fewer rows with the same products."""
-
-    def __init__(self, before: Array, after: Array, count: float) -> None:
-        self.before, self.after, self.count = before, after, count
-
-    @classmethod
-    def among(cls, tables: list[Array]) -> Pairs:
-        pieces = [piece for table in tables for piece in pieces_of(table)]
-        before, after = _joined([x[:-1] for x in pieces]), _joined([x[1:] for x in pieces])
-        return cls(before, after, len(before))
-
-    @classmethod
-    def within(cls, scatter: Scatter, earlier: Array, later: Array) -> Pairs:
-        """From stacks that hold both rows of a pair, at these of their lags."""
-        rows = scatter.about(0.0).reshape(-1, *scatter.mean.shape)
-        before, after = (rows[:, lags].reshape(len(rows), -1) for lags in (earlier, later))
-        pairs, means = cls(before, after, scatter.count), scatter.mean
-        pairs.centred = before[:-1], after[:-1], means[earlier].ravel(), means[later].ravel()
-        return pairs
-
-    @cached_property
-    def centred(self) -> tuple[Array, Array, Array, Array]:
-        """Both about their means, and those."""
-        before, after = self.before.copy("K"), self.after.copy("K")
-        return before, after, centre(before), centre(after)
-
-    def kept(self, fit: Fit) -> tuple[Array, Array]:
-        """The means of ``[after, before]``, and the rows about them that lie in the fit's span."""
-        both, sums = np.hstack(fit.leading[1:]), fit.leading[0].conj().sum(axis=1)
-        rows, mean = both[:-1], both[-1]
-        if fit.centred:
-            return np.r_[self.centred[3], self.centred[2]], rows
-        white = whitener(np.eye(len(sums)) - np.outer(sums, sums.conj() / self.count), 0.0)
-        white = white[:, np.abs(white).max(axis=0) < 1e5]  # a constant is no direction
-        return mean, white.conj().T @ (rows - np.outer(sums, mean))
-
-
 def _spans(rows: Any, modes: Array) -> list[slice]:
     height, count = max(_BLOCK // max(*modes.shape, 1), 2048), rows.shape[0]
     return [slice(start, min(start + height, count)) for start in range(0, count, height)]
+
+
+class _Guess(NamedTuple):
+    """What work on one sequence's rows needs of a `Fit`. The mean is None if it is zero."""
+
+    values: Array
+    modes: Array
+    mean: Array | None
+    anchors: Array
+
+
+def _about(rows: Any, mean: Array | None) -> Any:
+    return rows if mean is None else rows - beside(rows, mean)
 
 
 class _Sums(NamedTuple):
@@ -107,8 +75,8 @@ class _Sums(NamedTuple):
         return _Sums(*sums, self.first)
 
 
-def _sums(rows: Any, times: Array, fit: Fit, whole: bool) -> _Sums:
-    rows = rows - beside(rows, fit.mean) if fit.centred else rows
+def _sums(rows: Any, times: Array, fit: _Guess, whole: bool) -> _Sums:
+    rows = _about(rows, fit.mean)
     inside = product(rows, fit.modes.conj().T)
     gram, right = np.zeros((len(fit.values),) * 2, complex), 0 * fit.values
     for part in _spans(rows, fit.modes):
@@ -126,11 +94,11 @@ def rebuilt(weights: Any, modes: Array, like: Any) -> Any:
     return beside(like, left) @ beside(like, right)
 
 
-def _misfit(rows: Any, times: Array, fit: Fit) -> float:
+def _misfit(rows: Any, times: Array, fit: _Guess, peaks: Array) -> float:
     total = 0.0
     for part in _spans(rows, fit.modes):
-        weights = courses(fit.values, times[part], fit.anchors) * fit.peaks
-        total += squares(rows[part, :] - beside(rows, fit.mean) - rebuilt(weights, fit.modes, rows))
+        weights = courses(fit.values, times[part], fit.anchors) * peaks
+        total += squares(_about(rows[part, :], fit.mean) - rebuilt(weights, fit.modes, rows))
     return total
 
 
@@ -141,7 +109,12 @@ class Snapshots:
     """
 
     def __init__(
-        self, sequences: list[Rows], pairs: Pairs, survey: Survey, eps: float, width: int
+        self,
+        sequences: list[Rows],
+        pairs: Pairs | PairsApart,
+        survey: Survey,
+        eps: float,
+        width: int,
     ) -> None:
         self.sequences, self.pairs, self.shape = sequences, pairs, (ceil(pairs.count), width)
         self.total = survey.variation + survey.weight * squares(survey.mean)
@@ -159,6 +132,7 @@ class Snapshots:
     def usual_rank(self, test_steps: bool) -> int:
         """The directions above the noise and, in long data, those that a step links to others."""
         (count, width), pairs = self.shape, self.pairs
+        assert isinstance(pairs, Pairs)
         if min(count, width) <= _FEW:
             return min(count, width)
         drowned = self.total > 100 * self.variation
@@ -183,16 +157,9 @@ class Snapshots:
         self, rank: int, centred: bool, total: bool, exact: bool, first: bool, spare: bool
     ) -> Fit:
         """With ``spare``, a baseline that was left out of the rank gets a direction of its own."""
-        pairs = self.pairs
-        before, after = pairs.centred[:2] if centred else (pairs.before, pairs.after)
         rank += spare and not centred and self.total > 100 * self.variation
-        source = np.hstack([before, after]) if total else before
-        rank = min(rank, *before.shape, *self.shape)
-        if (times := rows_across_gap(source, rank)) is None:
-            times = leading_rows(source, rank)
-        weights = np.vstack([times.conj(), np.full(len(before), 1 / len(before))])
-        leading = times, weights @ after, weights @ before
-        before, after = leading[2][:-1], leading[1][:-1]
+        leading = self.pairs.leading(min(rank, *self.shape), centred, total)
+        before, after = leading[:2]
         gram = before @ before.conj().T
         sizes = np.sqrt(gram.diagonal().real)
         white = (np.eye(len(sizes)) / np.maximum(sizes, self.floor))[sizes > self.floor]
@@ -208,12 +175,11 @@ class Snapshots:
         if centred:
             # A steady drift has no fixed point, and is the limit of a very slow approach to one.
             values[np.abs(values - 1) < 1e-9] = 1 - 1e-9
-            mean = _fixed_point(values, modes, *pairs.centred[2:])
-        found = self._with_amplitudes(values, modes, mean, first, centred)
-        return found._replace(leading=leading)
+            mean = _fixed_point(values, modes, leading.start, leading.end)
+        return self._with_amplitudes(values, modes, mean, first, centred, leading)
 
     def _with_amplitudes(
-        self, values: Array, modes: Array, mean: Array, first: bool, centred: bool
+        self, values: Array, modes: Array, mean: Array, first: bool, centred: bool, leading: Leading
     ) -> Fit:
         overlaps = modes.conj() @ modes.T
         peaks = np.zeros((len(self.sequences), len(values)), complex)
@@ -223,7 +189,7 @@ class Snapshots:
                 continue
             start, end = rows.ends
             anchors[k] = start if first else np.where(np.abs(values) > 1, end, start)
-            own = Fit(values, modes, mean, peaks[k], anchors[k], inf, centred)
+            own = _Guess(values, modes, mean if centred else None, anchors[k])
             gram, right, whole, inside = rows.fold(_sums, own, centred or rows.squares is None)
             gram = gram * overlaps
             system, target = (overlaps, inside) if first else (gram, right)
@@ -234,15 +200,14 @@ class Snapshots:
                 whole = whole if centred or rows.squares is None else rows.squares
                 misfit += whole + np.vdot(peaks[k], gram @ peaks[k] - 2 * right).real
             else:  # a baseline, or modes that cancel, would drown that difference
-                misfit += rows.fold(_misfit, own._replace(peaks=peaks[k]))
-        if not np.iscomplexobj(self.pairs.before):  # twins differ by rounding, and stay together
+                misfit += rows.fold(_misfit, own, peaks[k])
+        if not np.iscomplexobj(leading.before):  # twins differ by rounding, and stay together
             twin = np.flatnonzero(values.imag < 0)
             energies[twin] = energies[twin - 1]
         order = np.argsort(-energies, kind="stable")
         error = sqrt(max(misfit, 0.0) / self.scale) if misfit == misfit else inf
-        return Fit(
-            values[order], modes[order], mean, peaks[:, order], anchors[:, order], error, centred
-        )
+        found = values[order], modes[order], mean, peaks[:, order], anchors[:, order]
+        return Fit(*found, error, centred, leading)
 
 
 def _fixed_point(values: Array, modes: Array, start: Array, end: Array) -> Array:
