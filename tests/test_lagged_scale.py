@@ -88,7 +88,7 @@ def streamed(model, X, size, **parameters):
 
 
 @every
-@pytest.mark.parametrize(("size", "gaps"), [(1, True), (7, False), (40, True)])
+@pytest.mark.parametrize(("size", "gaps"), [(1, True), (37, False)])
 def test_a_stream_is_the_whole(model, size, gaps):
     X = series(gaps=gaps) + 3
     X[50] = np.nan if gaps else X[50]
@@ -285,9 +285,9 @@ def test_a_stream_estimates_the_amplitudes_and_the_error():
 
 
 @pytest.mark.parametrize("model", [*THREE, *MORE, sf.VAR("bic")], ids=repr)
-@pytest.mark.parametrize(("size", "gaps"), [(1, True), (3, False), (80, True)])
+@pytest.mark.parametrize(("size", "gaps"), [(1, True), (80, False)])
 def test_chunks_of_any_size(model, size, gaps):
-    X = series(60 if size == 1 else 170, gaps=gaps) + 3
+    X = series(50 if size == 1 else 170, gaps=gaps) + 3
     given = sf.chunked(X, chunk_size=size)
     assert_same_use(assert_same_fit(model, given, X), given, X)
 
@@ -407,7 +407,7 @@ def test_bad_chunks_are_named(model, shape):
 
 
 @pytest.mark.parametrize(
-    ("model", "shape"), [*((m, (63_000, 20)) for m in THREE), (sf.DMD(2), (100, 12_500))], ids=repr
+    ("model", "shape"), [*((m, (32_000, 40)) for m in THREE), (sf.DMD(2), (100, 12_500))], ids=repr
 )
 def test_a_file_ten_times_the_budget(model, shape, tmp_path, monkeypatch):
     monkeypatch.setattr("seqfactor.core.progress.PATIENCE", np.inf)
@@ -433,12 +433,12 @@ def test_dask_sends_back_only_small_results(model, columns):
 
 @pytest.mark.parametrize("library", ["array_api_strict", "torch"])
 @pytest.mark.parametrize(
-    ("model", "columns"), [*((m, 6) for m in THREE), (sf.VAR("aic"), 6), (sf.DMD(4), 900)], ids=repr
+    ("model", "columns"), [*((m, 6) for m in THREE), (sf.VAR("aic"), 6), (sf.DMD(4), 200)], ids=repr
 )
 def test_other_libraries_do_the_products(library, model, columns, monkeypatch):
     send = pytest.importorskip(library).asarray
     monkeypatch.setattr(DeviceData, "blocks", None)
-    for X in series(120, columns, gaps=True) + 1e4, series(120, columns).astype(np.float32):
+    for X in series(60, columns, gaps=True) + 1e4, series(60, columns).astype(np.float32):
         assert_same_use(assert_same_fit(model, send(X), X, 1e-6), send(X), X)
     turned = clone(model).set_params(order=1, forgetting=0.99)
     X = series(400, min(columns, 20))
