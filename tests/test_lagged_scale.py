@@ -364,7 +364,7 @@ def test_wide_snapshots(model, noise, level):
     ids=repr,
 )
 def test_snapshots_too_many_and_too_wide_for_a_square_matrix(model, noise, level, monkeypatch):
-    monkeypatch.setattr("seqfactor.methods.dynamics.dmd._LARGE", 100)
+    monkeypatch.setattr("seqfactor.methods.dynamics.snapshot_model._LARGE", 100)
     X = series(240, 200, noise, gaps=True) + level
     given = sf.chunked(X[:220], "1MB")
     assert_same_fit(model, given, X[:220], 1e-6)
@@ -407,7 +407,7 @@ def test_bad_chunks_are_named(model, shape):
 
 
 @pytest.mark.parametrize(
-    ("model", "shape"), [*((m, (32_000, 40)) for m in THREE), (sf.DMD(2), (100, 12_500))], ids=repr
+    ("model", "shape"), [*((m, (63_000, 20)) for m in THREE), (sf.DMD(2), (100, 12_500))], ids=repr
 )
 def test_a_file_ten_times_the_budget(model, shape, tmp_path, monkeypatch):
     monkeypatch.setattr("seqfactor.core.progress.PATIENCE", np.inf)
