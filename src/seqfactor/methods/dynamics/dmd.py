@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from seqfactor.core.catalogue import estimator
-from seqfactor.core.dynamic import Dynamic, Scores, as_tables, mean_of_rows, refuse_zeros
-from seqfactor.core.errors import InputError, percent, require_memory, warn
+from seqfactor.core.dynamic import Scores, mean_of_rows, refuse_zeros
+from seqfactor.core.errors import InputError, percent, warn
 from seqfactor.core.labels import component_names
 from seqfactor.core.parameters import (
     Count,
@@ -21,15 +22,24 @@ from seqfactor.core.parameters import (
     one_of,
     or_auto,
 )
-from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses
-from seqfactor.numerics.moments import complete_rows, stacked
-from seqfactor.numerics.products import Array, all_finite, mixed_product
+from seqfactor.methods.dynamics.snapshot_model import SnapshotModel
+from seqfactor.methods.dynamics.snapshots import Fit, Snapshots, courses, rebuilt
+from seqfactor.numerics.moments import complete_rows
+from seqfactor.numerics.products import Array, all_finite
+from seqfactor.numerics.stacks import Stacks, in_turn, mapped, product
+from seqfactor.numerics.tracks import Track, beside
 
 _CENTER = or_auto(Rule("True or False", lambda v: isinstance(v, bool | np.bool_)))
 
 
+def _misses(reading: Array, level: Array, modes: Array, mean: Array, stacks: Any) -> Any:
+    """Each row less its prediction from the stack before it, which stands beside it."""
+    rows, weights = stacks[:, : len(mean)], product(stacks[:, len(mean) :], reading) - level
+    return rows - beside(rows, mean) - rebuilt(weights, modes, rows)
+
+
 @estimator
-class DMD(Scores, Dynamic):
+class DMD(Scores, SnapshotModel):
     """Split data into spatial modes, each with one frequency and one rate of growth or decay.
 
     Dynamic mode decomposition [1]_ fits ``x[t + 1] = A x[t]`` within the leading singular vectors
@@ -58,6 +68,8 @@ class DMD(Scores, Dynamic):
         that at least halves the error. Unlike plain centring, it keeps frequencies exact.
     dt : float, optional
         The length of a step, if the labels do not give it.
+    forgetting : float, default=1
+        Each step multiplies the weight of all earlier rows by this, in `fit` and `partial_fit`.
     order : axis or None, default=0
         The ordered axis. Rows are sorted by its labels; None takes them as they stand.
 
@@ -75,6 +87,11 @@ class DMD(Scores, Dynamic):
     error_ : float
         That of `reconstruct`, relative to the data's distance from their mean.
     mean_, centered_
+
+    Notes
+    -----
+    After `partial_fit`, or with ``forgetting``, the amplitudes, ``error_``, the order of the modes
+    and the choice of ``center="auto"`` rest on a sample of the rows, and there is no `reconstruct`.
 
     References
     ----------
@@ -103,34 +120,25 @@ class DMD(Scores, Dynamic):
 
     takes_complex: ClassVar[bool] = True
 
-    def _stacks(self, table: Array) -> Array:
-        size = 32.0 * table.size * self.n_lags
-        require_memory(size, f"n_lags={self.n_lags}", "Use fewer, with a longer delay.")
-        return stacked(table, self.n_lags, self.delay)
-
-    def _fit(self, sequences: list[Array]) -> None:
-        tables, reach = as_tables(sequences), self.n_lags * self.delay
-        self._pieces(tables, reach + 1, f"n_lags={self.n_lags}" if reach else "DMD")
-        data = Snapshots([self._stacks(x) for x in tables], float(np.finfo(self.dtype_).eps))
+    def _best(self, data: Snapshots, rank: int | None = None) -> Fit:
         refuse_zeros(data.total)
         self._capped(None, int(data.variation > 0))
         ways = self.total_least_squares, self.exact, self.amplitudes == "first"
-        rank = self.n_components or data.usual_rank(not self.n_lags)
+        rank, spare = self.n_components or rank, not (self.n_components or rank)
+        rank = rank or data.usual_rank(not self.n_lags)
         with np.errstate(over="ignore", invalid="ignore"):
-            fit = data.fit(
-                rank, self.center != "auto" and self.center, *ways, not self.n_components
-            )
+            fit = data.fit(rank, self.center != "auto" and self.center, *ways, spare)
             if self.center == "auto" and data.may_need_centring(fit.error):
                 other = data.fit(rank, True, *ways, False)
                 fit = other if other.error < min(fit.error / 2, 0.5) else fit
         self._capped(self.n_components, len(fit.values))
-        self._store(fit, tables)
         if fit.error > 0.5:
             warn(
                 f"The modes fit the data poorly, with an error of {percent(fit.error)}. Standing "
                 "waves, or more waves than series, need delays: give n_lags. For noisy data try "
                 "total_least_squares=True; data driven by random shocks suit VAR."
             )
+        return fit
 
     def _store(self, fit: Fit, tables: list[Array]) -> None:
         size, values = self.n_features_in_, fit.values
@@ -139,7 +147,7 @@ class DMD(Scores, Dynamic):
         newest = np.where(sizes > 0, sizes, 1.0) * np.exp(1j * np.angle(peaks))
         self.basis_, self.levels_ = fit.modes / newest[:, None], fit.mean
         self.eigenvalues_, self.n_components_, self.error_ = values, len(values), fit.error
-        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(tables[0])
+        self.centered_, self.real_ = fit.centred, not np.iscomplexobj(fit.leading.before)
         self.peaks_, self.anchors_ = fit.peaks * newest, fit.anchors
         self.step_, self.unit_ = self._clock(self.dt)
         self.states_ = list(map(self._state, tables))
@@ -176,18 +184,11 @@ class DMD(Scores, Dynamic):
 
     def _rows(self, weights: Array, modes: Array | None = None) -> Array:
         modes = self.modes_ if modes is None else modes
-        if self.real_:
-            return (
-                np.hstack([weights.real, weights.imag]) @ np.vstack([modes.real, -modes.imag])
-                + self.mean_
-            )
-        return weights @ modes + self.mean_
+        return rebuilt(weights, modes, np.empty(0, float if self.real_ else complex)) + self.mean_
 
     def _scores(self, table: Array) -> Array:
-        found = np.full((len(table), self.n_components_), np.nan, complex)
-        rows, reading = self._stacks(table), np.linalg.pinv(self.basis_)
-        found[len(table) - len(rows) :] = mixed_product(rows, reading) - self.levels_ @ reading
-        return found
+        reading = np.linalg.pinv(self.basis_)
+        return mapped(table, self._row_lags(), reading) - self.levels_ @ reading
 
     def transform(self, X: Any) -> Any:
         """Each row's complex weight on each mode; NaN where it has a gap, or lacks its lags."""
@@ -205,10 +206,18 @@ class DMD(Scores, Dynamic):
     def reconstruct(self) -> Any:
         """The model's version of the training data, gaps included."""
         self._check_fitted()
+        stream = vars(self).get("stream_", {})
+        if stream.get("due") or stream.get("sampled"):
+            raise InputError(
+                "After partial_fit, or with forgetting, DMD keeps too little of the rows to "
+                "rebuild them. For rows X, take transform(X) @ modes_ + mean_."
+            )
         return self._like_training(self._training())
 
     def _state(self, table: Array) -> tuple[Array, int]:
         """The last complete stack, if there is one, and the steps since."""
+        if isinstance(table, Track):
+            table = self._ending(table, self._lags()[-1], len(table))
         rows = self._stacks(table[-1 - self.n_lags * self.delay :])
         if len(rows) and all_finite(rows):
             return rows - self.levels_, 0
@@ -229,8 +238,10 @@ class DMD(Scores, Dynamic):
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean squared error per row of a prediction one step ahead."""
         tables = self._new_tables(X)[0]
-        misses = [x[1:] - self._rows(self._scores(x)[:-1] * self.eigenvalues_) for x in tables]
-        return -mean_of_rows(np.square(np.abs(np.vstack(misses))).sum(axis=1), self.n_lags + 1)
+        reading = np.linalg.pinv(self.basis_) * self.eigenvalues_
+        misses = partial(_misses, reading, self.levels_ @ reading, self.modes_, self.mean_)
+        found = Stacks(in_turn(tables), (0, *self._row_lags(1))).mean_squares(misses)
+        return -mean_of_rows(found, self.n_lags + 1)
 
     def spectrum(self) -> pd.DataFrame:
         """A row for each mode: its frequency, period and growth rate in ``unit_``, and its size."""
