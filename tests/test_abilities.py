@@ -28,7 +28,7 @@ def assert_same_fit(name, store):
     if name == "Tucker":  # it brings a small tensor back
         X = np.kron(X, np.random.default_rng(0).random((8, 8, 8)))
     expected = np.asarray(output(clone(model).fit(X, y), X))
-    close = max(CASES[name].close, 1e-6) * np.abs(expected).max()
+    close = max(CASES[name].close, 1e-6) * np.nanmax(np.abs(expected))
     assert_allclose(output(model.fit(store(X), y), X), expected, atol=close)
 
 
