@@ -126,6 +126,13 @@ class DaskChunks(Chunks):
         self.ledger.sent += sizeof([*shared, *sliced, result])
         return result
 
+    def tasks(self, work: Callable[..., Any], *shared: Any) -> list[Any]:
+        """`each`, but delayed, so that the results can stay with the workers."""
+        self._count_pass()
+        steps, job, axis = _constant(self.steps), _constant((work, shared)), self.stored_axis
+        task = dask.delayed(_task)
+        return [task(self._pieces(s), axis, self._where(s), steps, job) for s in self.spans]
+
     def fetch(self, span: slice) -> Any:
         parts = replace(self, chosen=(span,)).each(_as_it_is)
         return parts[0] if self.density else dense(parts[0])
