@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from seqfactor.numerics.products import Array, row_squares
+from seqfactor.numerics.products import Array
 
 # How far the slope of log power against log frequency may wander over a factor e in frequency:
 # from nearly a power law, through the knee of an autoregression, to the cliff of a filter.
@@ -14,20 +14,21 @@ _PRIOR = np.log([0.15, 0.25, 0.25, 0.2, 0.1, 0.05])
 _KNOTS = 24
 
 
-def local_freedom(rows: Array) -> Array:
+def local_freedom(products: Array, count: int) -> Array:
     """For each coefficient, how many independent variables its pooled power is worth.
 
-    Vectors in d independent dimensions have a mean squared cosine of 1 / d.
+    It takes the `lag_products` of ``count`` variables. Vectors in d independent dimensions have a
+    mean squared cosine of 1 / d.
     """
-    units = rows / np.sqrt(row_squares(rows)).clip(1e-150)[:, None]
-    overlap, pairs = np.zeros(len(rows)), np.zeros(len(rows))
-    for lag in range(1, min(7, len(rows))):
-        squared = np.einsum("kv,kv->k", units[lag:], units[:-lag]) ** 2
+    norms = np.sqrt(products[0]).clip(1e-150)
+    overlap, pairs = np.zeros(len(norms)), np.zeros(len(norms))
+    for lag in range(1, min(products.shape)):
+        squared = (products[lag, lag:] / norms[lag:] / norms[:-lag]) ** 2
         for side in (slice(lag, None), slice(None, -lag)):
             overlap[side] += squared
             pairs[side] += 1
     overlap = uniform_filter1d(overlap, 9) / uniform_filter1d(pairs, 9)
-    return 1 / overlap.clip(1 / rows.shape[1], 1.0)
+    return 1 / overlap.clip(1 / count, 1.0)
 
 
 @dataclass(frozen=True)

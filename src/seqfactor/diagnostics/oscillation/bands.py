@@ -4,7 +4,9 @@ import numpy as np
 from scipy.fft import fft
 from scipy.special import fdtrc
 
+from seqfactor.diagnostics.oscillation.slabs import Slabs
 from seqfactor.diagnostics.oscillation.spectrum import Peak, Spectrum
+from seqfactor.numerics.chunks import runs
 from seqfactor.numerics.products import Array
 
 _LOWEST_WAVE = 12
@@ -12,9 +14,17 @@ _LOWEST_WAVE = 12
 _HUMP = 1.8
 
 
-def _occupancy(rows: Array, freedom: float) -> float:
+def _envelope(rows: Array) -> Array:
+    """The power of a band at each time. The transform is sixteen times the size of its part."""
+    envelope = np.zeros(4 * len(rows))
+    for part in runs(rows.shape[1], max(rows.shape[1] // 16, 1)):
+        envelope += np.sum(np.abs(fft(rows[:, part], len(envelope), axis=0)) ** 2, axis=1)
+    return envelope
+
+
+def _occupancy(rows: Slabs, freedom: float) -> float:
     """The share of the record over which a band's power is spread; 1 for steady noise."""
-    envelope = np.sum(np.abs(fft(rows, 4 * len(rows), axis=0)) ** 2, axis=1)
+    envelope = rows.pooled(_envelope)
     return min(1.0, envelope.mean() ** 2 / np.mean(envelope**2) * (1 + 1.5 / freedom))
 
 
@@ -48,7 +58,7 @@ def best_band(spectrum: Spectrum) -> Peak | None:
             best = centre
     if best is None:
         return None
-    around = spectrum.rows[round(best / 1.6) : round(best * 1.6)]
+    around = spectrum.rows.run(slice(round(best / 1.6), round(best * 1.6)))
     occupancy = _occupancy(
         around, 1 / np.mean(1 / freedom[round(best / 1.12) : round(best * 1.12)])
     )

@@ -1,20 +1,30 @@
 """From rows at any times, with gaps, to cosine coefficients on an even grid."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.fft import dct
 
+from seqfactor.numerics.chunks import runs
 from seqfactor.numerics.products import Array
 
 
-def merge_ties(times: Array, rows: Array) -> tuple[Array, Array]:
-    """Sort rows by time and average those at the same time, ignoring NaN."""
-    ranking = np.argsort(times, kind="stable")
-    unique, first = np.unique(times[ranking], return_index=True)
-    rows = rows[ranking]
-    if len(unique) == len(times):
-        return unique, rows
-    counts = np.add.reduceat(~np.isnan(rows), first, dtype=int)
-    return unique, np.add.reduceat(np.nan_to_num(rows), first) / np.where(counts, counts, np.nan)
+class Timing:
+    """The distinct ``times`` of the ``observed`` rows, in rising order."""
+
+    def __init__(self, times: Array, observed: Array) -> None:
+        ranking = np.flatnonzero(observed)[np.argsort(times[observed], kind="stable")]
+        self.times, first = np.unique(times[ranking], return_index=True)
+        self._ranking = None if np.array_equal(ranking, np.arange(len(times))) else ranking
+        self._first = first if len(first) < len(ranking) else None
+
+    def merged(self, rows: Array, unit: float = 1.0) -> Array:
+        """A new array of a row per time, in ``unit``. Ties are averaged, ignoring NaN."""
+        rows = (rows if self._ranking is None else rows[self._ranking]) / np.float64(unit)
+        if self._first is None:
+            return rows
+        counts = np.add.reduceat(~np.isnan(rows), self._first, dtype=int)
+        return np.add.reduceat(np.nan_to_num(rows), self._first) / np.where(counts, counts, np.nan)
 
 
 def dense_stretch(times: Array) -> slice:
@@ -68,6 +78,11 @@ class Grid:
         both = self.transform(np.hstack([np.cos(angles), np.sin(angles)]))
         both[0] = 0.0
         return both.reshape(self.size, 2, -1).transpose(2, 0, 1)
+
+    def in_batches(self, waves: Array) -> Iterator[tuple[slice, Array]]:
+        """`sinusoids` for one run of the ``waves`` at a time, since a record may be very long."""
+        for part in runs(len(waves), max(2**15 // self.size, 1)):
+            yield part, self.sinusoids(waves[part])
 
     def period(self, wave: float) -> float:
         return 2 * self.duration / wave

@@ -16,16 +16,13 @@ from seqfactor.diagnostics.oscillation.background import (
     local_freedom,
 )
 from seqfactor.diagnostics.oscillation.grid import fourier
-from seqfactor.diagnostics.oscillation.spectrum import (
-    DEPTH,
-    LOWEST_WAVE,
-    Peak,
-    Spectrum,
-    fit_sinusoid,
-)
+from seqfactor.diagnostics.oscillation.sinusoids import fit_sinusoid
+from seqfactor.diagnostics.oscillation.slabs import Slabs, lag_products, root_of
+from seqfactor.diagnostics.oscillation.spectrum import DEPTH, LOWEST_WAVE, Peak, Spectrum
 from seqfactor.numerics.products import Array, row_squares
 
 _REACH = 150  # coefficients on either side that inform the background
+_STEPS = (1.5, 0.6, 0.2)  # how far each refit may move the wave number
 _MISFIT = 0.04  # the least error of the log background, however many variables there are
 
 
@@ -43,21 +40,44 @@ class _Line:
     scatter: scatters.Scatter
 
 
-def _balance(rows: Array, level: Array) -> Array:
+def _largest(rows: Array, lengths: Array) -> float:
+    return float(np.sqrt(np.max(lengths[:, 0] ** -2 @ rows**2)))
+
+
+def _evened(rows: Array, lengths: Array, largest: float = 0.0) -> Array:
+    white = rows / lengths
+    sizes = np.sqrt(np.einsum("kv,kv->v", white, white))
+    white /= np.maximum(sizes, 1e-6 * (largest or sizes.max()))
+    return white
+
+
+def _evened_gram(rows: Array, lengths: Array, largest: float) -> Array:
+    return (white := _evened(rows, lengths, largest)) @ white.T
+
+
+def _balance(window: Slabs, squares: Array, level: Array) -> Array:
     """Scale every variable alike, then shrink the directions that many frequencies share.
 
     The candidate's own coefficients are treated like all the others, so none is favoured.
     """
-    lengths = np.sqrt(np.maximum(level, row_squares(rows) / 3))[:, None]
-    white = rows / lengths
-    sizes = np.sqrt(row_squares(white.T))
-    white /= np.maximum(sizes, 1e-6 * sizes.max())
-    ridge = 2 * row_squares(white).mean()
-    if white.shape[1] <= len(white):
+    lengths = np.sqrt(np.maximum(level, squares / 3))[:, None]
+    if (rows := window.at_hand()) is None:
+        gram = window.pooled(_evened_gram, lengths, window.pooled(_largest, lengths, join=max))
+    elif rows.shape[1] > len(rows):
+        gram = _evened_gram(rows, lengths, 0.0)
+    else:
+        white = _evened(rows, lengths)
         values, vectors = np.linalg.eigh(white.T @ white)
+        ridge = 2 * row_squares(white).mean()
         return lengths * (white @ (vectors / np.sqrt(values.clip(0) + ridge)))
-    values, vectors = np.linalg.eigh(white @ white.T)
+    values, vectors = np.linalg.eigh(gram)
+    ridge = 2 * gram.diagonal().mean()
     return lengths * vectors * np.sqrt(values.clip(0) / (values.clip(0) + ridge))
+
+
+def _plain(window: Slabs) -> Array:
+    """The rows, or shorter ones with the same inner products, which is all that a fit sees."""
+    return root_of(window.gram()) if (rows := window.at_hand()) is None else rows
 
 
 def _fit_line(spectrum: Spectrum, near: float, balanced: bool) -> _Line:
@@ -65,31 +85,35 @@ def _fit_line(spectrum: Spectrum, near: float, balanced: bool) -> _Line:
     top, centre = spectrum.highest_wave, round(near)
     first, last = max(1, centre - _REACH), min(int(top) + 1, centre + _REACH, 8 * centre + 8)
     span, waves = slice(first, last + 1), np.arange(first, last + 1.0)
-    rows, level = spectrum.rows[span], spectrum.level[span]
+    window, level, count = spectrum.rows.run(span), spectrum.level[span], spectrum.count
     depth = max(DEPTH, spectrum.floor / spectrum.level[centre])
     if balanced:
         floor = depth * spectrum.level[centre]
-        rows = _balance(rows, level + floor)
+        rows, count = (
+            _balance(window, spectrum.squares[span], level + floor),
+            min(count, len(waves)),
+        )
         shrunk = (row_squares(rows) + 1e-100) / (spectrum.power[span] + floor)
         level = (level + floor) * median_filter(shrunk, 9, mode="nearest")
+    else:
+        rows = _plain(window)
     floor = depth * level[centre - first]
 
     wave, level, inflation = near, level + floor, 1.0
-    for reach in (1.5, 0.6, 0.2):
+    nearby = spectrum.nearby(near, sum(_STEPS), span)
+    for reach in _STEPS:
         trials = np.linspace(max(wave - reach, LOWEST_WAVE), min(wave + reach, top), 7)
-        wave, basis = fit_sinusoid(spectrum.grid, rows, span, level, trials)
+        wave, basis = fit_sinusoid(nearby, rows, level, trials)
         root = np.sqrt(level)[:, None]
         white = rows / root - basis @ (basis.T @ (rows / root))
         left = (spectrum.spare[span] - row_squares(basis)).clip(0.02)
         power = row_squares(white * root) / left + floor
-        freedom = local_freedom(white)
+        freedom = local_freedom(lag_products(white), count)
         background = fit_background(waves, power, np.maximum(freedom / inflation, 1) * left, wave)
         level, ranking = background.level, np.argsort(np.abs(waves - wave))
 
         white *= root / np.sqrt(np.maximum(level, power / 4))[:, None]
-        scatter = scatters.from_correlation(
-            white[ranking[:24]][left[ranking[:24]] > 0.5], rows.shape[1]
-        )
+        scatter = scatters.from_correlation(white[ranking[:24]][left[ranking[:24]] > 0.5], count)
         assumed = scatter.second
         scatter = scatter.inflated(scatters.excess(power, level, left, freedom, ranking))
         if assumed < 1:

@@ -8,8 +8,9 @@ from scipy.ndimage import maximum_filter1d
 from seqfactor.diagnostics.oscillation.bands import best_band
 from seqfactor.diagnostics.oscillation.grid import Grid
 from seqfactor.diagnostics.oscillation.lines import line_near
+from seqfactor.diagnostics.oscillation.slabs import Slabs
 from seqfactor.diagnostics.oscillation.spectrum import LOWEST_WAVE, Peak, Spectrum
-from seqfactor.numerics.products import Array, row_squares
+from seqfactor.numerics.products import Array
 
 _BAND_SHARE = 0.15  # of alpha; steady rhythms get the rest
 _MOST_LINES = 24
@@ -34,16 +35,15 @@ def _summits(spectrum: Spectrum, count: int) -> list[float]:
     return summits[ranking[:count]].astype(float).tolist()
 
 
-def search(grid: Grid, rows: Array, hints: list[float], alpha: float) -> Search:
-    """Test the peaks of the spectrum, and the wave numbers in ``hints``.
+def search(grid: Grid, rows: Slabs, count: int, hints: list[float], alpha: float) -> Search:
+    """Test the peaks of the spectrum, and the wave numbers in ``hints``, for ``count`` variables.
 
     Each chance allows for a search of every frequency in every view, so it is valid however the
     candidate was picked. The strongest rhythm is subtracted and the search goes on, until
     nothing more is significant.
     """
-    spectrum = Spectrum(grid, rows)
-    power = row_squares(rows) + spectrum.floor
-    views = [False, True] if rows.shape[1] > 1 else [False]
+    spectrum = Spectrum(grid, rows, count)
+    views = [False, True] if count > 1 else [False]
     top, found = spectrum.highest_wave, list[Peak]()
     hints = [hint for hint in hints if LOWEST_WAVE - 0.4 <= hint <= top]
 
@@ -70,4 +70,4 @@ def search(grid: Grid, rows: Array, hints: list[float], alpha: float) -> Search:
     band = best_band(spectrum) if len(found) < _MOST_LINES else None
     if band is not None and not any(band.low < line.wave < band.high for line in found):
         peaks.append(replace(band, chance=min(1.0, band.chance / _BAND_SHARE)))
-    return Search(found + peaks, power, spectrum.level)
+    return Search(found + peaks, spectrum.whole_power, spectrum.level)

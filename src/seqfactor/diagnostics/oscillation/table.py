@@ -1,6 +1,8 @@
 """`oscillation_test`: from the user's data and model to the table of verdicts."""
 
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,20 +10,25 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError, warn
 from seqfactor.core.factor_model import factors_like
-from seqfactor.core.labels import Labels, component_names
+from seqfactor.core.labels import Labels, as_array, component_names
 from seqfactor.core.ordering import Coordinates, arrangement, is_geometric, quantity
 from seqfactor.core.parameters import POSITIVE_INT, PROBABILITY, Seed, generator
 from seqfactor.core.sequences import are_several
-from seqfactor.core.tensors import check_finite, numeric
-from seqfactor.diagnostics.oscillation.grid import Grid, dense_stretch, merge_ties
+from seqfactor.core.tensors import numeric
+from seqfactor.diagnostics.oscillation.grid import Grid, Timing, dense_stretch
+from seqfactor.diagnostics.oscillation.record import Record, record_of
 from seqfactor.diagnostics.oscillation.search import search
-from seqfactor.diagnostics.oscillation.verdicts import Courses, Verdict, judge, significant
+from seqfactor.diagnostics.oscillation.verdicts import (
+    Courses,
+    Verdict,
+    judge,
+    rhythm_energies,
+    significant,
+)
 from seqfactor.diagnostics.scores import component_shares
 from seqfactor.numerics.components import normalise
-from seqfactor.numerics.data import DenseData
-from seqfactor.numerics.gaps import bridge_gaps
-from seqfactor.numerics.products import Array, unfold
-from seqfactor.numerics.svd import leading_rows, truncated_svd
+from seqfactor.numerics.products import Array
+from seqfactor.numerics.svd import leading_rows
 
 FEWEST_POINTS = 12
 _COLUMNS = ["verdict", "p_value", "period", "period_low", "period_high", "share", "reason"]
@@ -57,7 +64,8 @@ def oscillation_test(
     Parameters
     ----------
     X : series, table or tensor
-        Gaps, uneven times and repeated times are allowed.
+        Gaps, uneven times and repeated times are allowed. A Dask array stays with its workers. A
+        large array on disk, or a large sparse one, goes by chunks through a temporary file.
     n_components : int, default=6
         How many principal components to list; ignored with ``model``. They are the leading ones,
         except that the last give way to later components if only those carry a rhythm.
@@ -107,10 +115,14 @@ def examine(
     rng = generator(0 if random_state is None else random_state)
     if are_several(X) and hasattr(model, "timelines_"):
         raise InputError("The oscillation test takes one sequence at a time, not a list.")
-    values, labels = numeric(X)
-    if values.ndim == 1:
-        values = values[:, None]
-        labels = Labels(labels.kind, values.shape, (*labels.names, ""), (*labels.indexes, None))
+    values, labels = numeric(X, keep_storage=True, by_chunks=True)
+    if hasattr(model, "w_correlation"):  # an SSA's components are each as large as the data
+        if hasattr(values, "chunks"):
+            values.chunks.ledger.before_load(8.0 * prod(values.shape) * (1 + model.n_components_))
+        values = as_array(values)
+    if len(values.shape) == 1:
+        shape = (*values.shape, 1)
+        labels = Labels(labels.kind, shape, (*labels.names, ""), (*labels.indexes, None))
     if order is None:
         raise InputError("The oscillation test needs an ordered axis. Name it with order=.")
     if order == "auto" and order not in labels.names:
@@ -122,12 +134,25 @@ def examine(
         if hasattr(model, "labels_") and set(model.labels_.names) == set(labels.names):
             order = labels.names.index(model.labels_.names[order])
     axis = labels.axis(order, "order")
-    largest = check_finite(values, labels)
-    rows = unfold(values, axis)
-    place = arrangement(lambda: rows, labels, axis)
+    with ExitStack() as files:
+        record = record_of(values, labels, axis, files)
+        return _examined(X, record, labels, axis, n_components, alpha, model, rng)
+
+
+def _examined(
+    X: Any,
+    record: Record,
+    labels: Labels,
+    axis: int,
+    n_components: int,
+    alpha: float,
+    model: Any,
+    rng: np.random.Generator,
+) -> Oscillations:
+    place = arrangement(record.sample, labels, axis)
     if is_geometric(place.values):
         place = Coordinates(np.log10(place.values), f"log10 {place.unit}".strip())
-    observed = ~np.isnan(rows).all(axis=1)
+    observed = record.observed()
     distinct = np.unique(place.values[observed])
     stretch = distinct[dense_stretch(distinct)]
     observed &= (place.values >= stretch[0]) & (place.values <= stretch[-1])
@@ -137,17 +162,16 @@ def examine(
             f"Long holes part the record, so only its densest stretch was tested for rhythms: "
             f"{len(stretch):,} of {len(distinct):,} points."
         )
-    times, rows = merge_ties(place.values[observed], rows[observed] / np.float64(largest or 1))
-    rows = _varying(times, rows)
+    timing = Timing(place.values, observed)
+    times = timing.times
+    grid = Grid(times) if len(times) >= FEWEST_POINTS else None
+    coefficients = record.prepare(timing, grid)
 
     if model is None:
-        courses, weights, shares = _principal(rows, n_components, rng)
+        courses, weights, shares = record.principal(n_components, rng)
     elif hasattr(model, "w_correlation"):
-        courses, shares = _series_courses(model, X, len(observed), largest)
-        courses, weights = (
-            merge_ties(place.values[observed], courses[observed])[1],
-            np.ones(len(shares)),
-        )
+        courses, shares = _series_courses(model, X, len(observed), record.unit)
+        courses, weights = timing.merged(courses), np.ones(len(shares))
     else:
         weights, factors = factors_like(model, labels)
         if (factor := factors[axis]) is None:
@@ -155,36 +179,35 @@ def examine(
                 f"The model was not fitted to these positions along {labels.names[axis]!r}. "
                 "Pass the data that it was fitted to."
             )
-        courses = merge_ties(place.values[observed], factor.T[observed])[1]
+        courses = timing.merged(factor.T)
         others = [f for d, f in enumerate(factors) if d != axis and f is not None]
-        weights = weights * (normalise(others)[0] if others else 1) / largest
+        weights = weights * (normalise(others)[0] if others else 1) / record.unit
         shares = component_shares(model)
 
-    if len(times) < FEWEST_POINTS:
+    if grid is None:
         reason = f"{len(times)} points are too few; the test needs {FEWEST_POINTS}"
         verdicts = [Verdict("undetermined", reason)] * len(weights)
         return Oscillations(_table(verdicts, shares, place.unit), place.unit, notes)
 
-    grid = Grid(times)
-    coefficients = grid.transform(rows)
-    coefficients[0] = 0.0
-    shapes = Courses(grid, courses * weights, coefficients, place.unit)
-    found = search(grid, coefficients, shapes.waves[shapes.likeness > 0.15].tolist()[:12], alpha)
+    shapes = Courses(grid, courses * weights, place.unit)
+    hints = shapes.waves[shapes.likeness > 0.15].tolist()[:12]
+    found = search(grid, coefficients, record.count, hints, alpha)
+    energies = rhythm_energies(grid, coefficients, found.power, found.peaks)
     periods = pd.Index(2 * grid.duration / np.arange(1, len(times)), name="period")
     spectrum = np.column_stack([found.power, found.level])[1 : len(times)] / found.power.sum()
     real = significant(found.peaks, alpha)
-    sizeable = [peak for peak in real if shapes.energy(peak) > 0.02 * found.power.sum()]
-    missed = [peak for peak in sizeable if not shapes.shares(peak).any()]
-    table = _table(judge(shapes, found.peaks, alpha), shares, place.unit)
+    sizeable = [peak for peak in real if energies[peak] > 0.02 * found.power.sum()]
+    missed = [peak for peak in sizeable if not shapes.shares(peak, energies[peak]).any()]
+    table = _table(judge(shapes, energies, alpha), shares, place.unit)
     if missed and model is None and n_components > 2:
         # Phantoms can outweigh a rhythm, and push it down the list.
-        courses, weights, shares = _principal(rows, n_components + 30, rng)
-        shapes = Courses(grid, courses * weights, coefficients, place.unit)
-        carriers = {k for peak in missed for k in _carriers(shapes.shares(peak))}
+        courses, weights, shares = record.principal(n_components + 30, rng)
+        shapes = Courses(grid, courses * weights, place.unit)
+        carriers = {k for peak in missed for k in _carriers(shapes.shares(peak, energies[peak]))}
         carriers |= set(np.flatnonzero(table["verdict"] == "oscillation"))
         listed = sorted(sorted(range(len(weights)), key=lambda k: k not in carriers)[:n_components])
-        table = _table(judge(shapes, found.peaks, alpha), shares, place.unit).iloc[listed]
-        missed = [peak for peak in missed if not shapes.shares(peak)[listed].any()]
+        table = _table(judge(shapes, energies, alpha), shares, place.unit).iloc[listed]
+        missed = [peak for peak in missed if not shapes.shares(peak, energies[peak])[listed].any()]
     return Oscillations(
         table,
         place.unit,
@@ -193,14 +216,6 @@ def examine(
         tuple(grid.period(peak.wave) for peak in real),
         tuple(grid.period(peak.wave) for peak in missed),
     )
-
-
-def _principal(rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """The scores, singular values and shares of the leading components that are not zero."""
-    data = DenseData(rows)
-    left, weights, _ = truncated_svd(data, min(count, *rows.shape), rng)
-    kept = weights > 1e-9 * weights[0]
-    return left[kept].T, weights[kept], weights[kept] ** 2 / data.sum_squares
 
 
 def _series_courses(model: Any, X: Any, length: int, unit: float) -> tuple[Array, Array]:
@@ -218,17 +233,6 @@ def _series_courses(model: Any, X: Any, length: int, unit: float) -> tuple[Array
 def _carriers(shares: Array) -> list[int]:
     """The two components, a sine and its cosine, that carry a rhythm best."""
     return [k for k in np.argsort(-shares)[:2] if shares[k] > 0]
-
-
-def _varying(times: Array, rows: Array) -> Array:
-    """The variables that vary, centred, with their gaps bridged."""
-    high, low = np.fmax.reduce(rows), np.fmin.reduce(rows)
-    varying = high - low > 1e-13 * np.maximum(np.abs(high), np.abs(low))
-    if not varying.any():
-        raise InputError("Every variable is constant along the ordered axis: nothing to test.")
-    rows = bridge_gaps(times, rows if varying.all() else rows[:, varying])
-    rows -= rows.mean(axis=0)
-    return rows
 
 
 def _table(verdicts: list[Verdict], shares: Array, unit: str) -> pd.DataFrame:

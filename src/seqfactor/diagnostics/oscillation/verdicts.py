@@ -1,6 +1,7 @@
 """Say of one component whether it carries a rhythm of the data, or only looks as if it did."""
 
 from dataclasses import dataclass
+from itertools import batched
 from math import nan
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from seqfactor.core.errors import percent
 from seqfactor.core.ordering import quantity
 from seqfactor.diagnostics.oscillation.grid import Grid
+from seqfactor.diagnostics.oscillation.slabs import Slabs
 from seqfactor.diagnostics.oscillation.spectrum import Peak
 from seqfactor.numerics.products import Array
 
@@ -29,12 +31,29 @@ def _reach(peak: Peak) -> float:
     return 1.5 if peak.steady else 0.2 * peak.wave
 
 
+def _band(peak: Peak, size: int) -> Array:
+    return np.abs(np.arange(size) - peak.wave) <= _reach(peak)
+
+
+def _basis(grid: Grid, peak: Peak) -> Array:
+    return np.linalg.qr(grid.sinusoids(np.array([peak.wave]))[0])[0]
+
+
+def rhythm_energies(grid: Grid, data: Slabs, power: Array, peaks: list[Peak]) -> dict[Peak, float]:
+    """Each rhythm's sum of squares in the coefficients ``data``, over and above the background."""
+    sums = {peak: power[_band(peak, grid.size)].sum() for peak in peaks if not peak.steady}
+    for some in batched((peak for peak in peaks if peak.steady), 12, strict=False):
+        gram = data.gram(np.vstack([_basis(grid, peak).T for peak in some]))
+        sums |= zip(some, gram.diagonal().reshape(-1, 2).sum(axis=1))
+    return {peak: float(sums[peak] * (1 - 1 / max(peak.ratio, 1.1))) for peak in peaks}
+
+
 class Courses:
     """The components' courses along the ordered axis, as cosine coefficients of unit norm."""
 
-    def __init__(self, grid: Grid, courses: Array, data: Array, unit: str) -> None:
-        """``courses`` are at their full size in the data, and ``data`` are cosine coefficients."""
-        self.grid, self.data, self.unit = grid, data, unit
+    def __init__(self, grid: Grid, courses: Array, unit: str) -> None:
+        """``courses`` are at their full size in the data."""
+        self.grid, self.unit = grid, unit
         rows = grid.transform(courses)
         rows[0] = 0.0
         norms = np.linalg.norm(rows, axis=0)
@@ -44,42 +63,37 @@ class Courses:
         fits = [self._closest_sinusoid(k) for k in range(courses.shape[1])]
         self.waves, self.likeness = np.array(fits).T
 
-    def _sinusoid_shares(self, waves: Array) -> Array:
-        bases = np.linalg.qr(self.grid.sinusoids(waves))[0]
-        return np.sum((bases.swapaxes(1, 2) @ self.rows) ** 2, axis=1)
+    def _sinusoid_shares(self, waves: Array, k: int) -> Array:
+        bases = (np.linalg.qr(sinusoids)[0] for _, sinusoids in self.grid.in_batches(waves))
+        return np.concatenate([np.sum((self.rows[:, k] @ basis) ** 2, axis=1) for basis in bases])
 
     def _closest_sinusoid(self, k: int) -> tuple[float, float]:
         near = np.argmax(np.convolve(self.power[:, k], [0.7, 1, 0.7], "same"))
         waves = np.linspace(max(near - 1.5, 0.5), min(near + 1.5, self.grid.size - 0.5), 13)
-        shares = self._sinusoid_shares(waves)[:, k]
+        shares = self._sinusoid_shares(waves, k)
         return waves[np.argmax(shares)], shares.max()
 
-    def _inside(self, rows: Array, peak: Peak) -> Array:
-        """Each column's sum of squares at a peak."""
+    def _inside(self, peak: Peak) -> Array:
+        """Each course's sum of squares at a peak."""
         if not peak.steady:
-            return np.sum(rows[np.abs(np.arange(len(rows)) - peak.wave) <= _reach(peak)] ** 2, 0)
-        basis = np.linalg.qr(self.grid.sinusoids(np.array([peak.wave]))[0])[0]
-        return np.sum((basis.T @ rows) ** 2, axis=0)
+            return np.sum(self.power[_band(peak, self.grid.size)], axis=0)
+        return np.sum((_basis(self.grid, peak).T @ self.rows) ** 2, axis=0)
 
-    def energy(self, peak: Peak) -> float:
-        """A rhythm's sum of squares in the data, over and above the background."""
-        return float(self._inside(self.data, peak).sum() * (1 - 1 / max(peak.ratio, 1.1)))
-
-    def shares(self, peak: Peak) -> Array:
+    def shares(self, peak: Peak, energy: float) -> Array:
         """The share of each course's variance that a rhythm holds, or 0 if it does not carry it.
 
         A course carries a rhythm that makes up a third of it. Under a trend that share can be
         small, so a course that holds much of the data's rhythm carries it too, if it stands out.
         """
         waves, reach = np.arange(len(self.power)), _reach(peak)
-        distance, inside = np.abs(waves - peak.wave), self._inside(self.rows, peak)
+        distance, inside = np.abs(waves - peak.wave), self._inside(peak)
         # A sinusoid overlaps a trend a little, through coefficients far from its own.
         inside = np.minimum(inside, 2 * self.power[distance <= reach + 1.5].sum(axis=0))
         flanks = self.power[(distance > reach) & (distance <= 2 * reach + 6) & (waves > 0)]
         stands_out = inside > np.median(flanks, axis=0) * (10 if peak.steady else 6 * reach)
         held = inside * self.energies * (stands_out | (inside > 0.1)) * (inside > 1e-4)
-        much = held > max(0.15 * self.energy(peak), held.max() / 2)
-        beside = inside * self.energies < 0.002 * self.energy(peak)  # noise at the same frequency
+        much = held > max(0.15 * energy, held.max() / 2)
+        beside = inside * self.energies < 0.002 * energy  # noise at the same frequency
         return inside * ((inside >= 1 / 3) & ~beside | much)
 
     def repeats(self, k: int, peak: Peak) -> bool:
@@ -109,9 +123,11 @@ def significant(peaks: list[Peak], alpha: float) -> list[Peak]:
     return [peak for peak in peaks if peak.chance <= alpha and peak.wave >= 2 * ENOUGH_CYCLES]
 
 
-def judge(courses: Courses, peaks: list[Peak], alpha: float) -> list[Verdict]:
-    """One verdict per course."""
-    shares = np.array([courses.shares(peak) for peak in peaks]).reshape(-1, len(courses.waves))
+def judge(courses: Courses, energies: dict[Peak, float], alpha: float) -> list[Verdict]:
+    """One verdict per course, given every peak with its energy."""
+    peaks = list(energies)
+    shares = np.array([courses.shares(*pair) for pair in energies.items()])
+    shares = shares.reshape(-1, len(courses.waves))
     rhythms = significant(peaks, alpha)
     verdicts = []
     for k in range(len(courses.waves)):

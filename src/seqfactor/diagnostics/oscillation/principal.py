@@ -1,0 +1,81 @@
+"""The principal components that are judged when no model is given."""
+
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.fft import dct, idct
+
+from seqfactor.numerics.chunked import Census, ChunkedData
+from seqfactor.numerics.chunks import Chunks, Where
+from seqfactor.numerics.data import CompleteData
+from seqfactor.numerics.products import Array
+from seqfactor.numerics.svd import truncated_svd
+
+_GRAM_SIDE = 2000  # up to which the Gram matrix takes less time than the passes that it saves
+
+
+def principal(
+    data: CompleteData, count: int, rng: np.random.Generator, side: int = 0
+) -> tuple[Array, Array, Array]:
+    """The scores, singular values and shares of the leading components that are not zero.
+
+    ``side`` is the axis of the times.
+    """
+    left, weights, right = truncated_svd(data, min(count, *data.shape), rng)
+    kept = weights > 1e-9 * weights[0]
+    scores = (right if side else left)[kept].T
+    return scores, weights[kept], weights[kept] ** 2 / data.sum_squares
+
+
+def _taken(columns: Array, block: Array, where: Where) -> Array:
+    return block[:, columns]
+
+
+class Unfolding(ChunkedData):
+    """Slabs as the SVD wants them: cut along their longer side, which comes first.
+
+    Components of noise are not iterated to the end, so they depend on the random start. To get
+    those that it gets in memory, the SVD sees the shorter side as it is there: the variables in
+    the order of ``columns``, or times, although ``rotated`` slabs hold cosine coefficients.
+    """
+
+    def __init__(self, slabs: Chunks, columns: Array, squares: float, rotated: bool) -> None:
+        height, width = slabs.shape
+        self.is_wide, self.rotated = len(columns) > height, rotated
+        chunks = slabs.T if self.is_wide else slabs.along(0)
+        if not (self.is_wide or np.array_equal(columns, np.arange(width))):
+            chunks = chunks.through(partial(_taken, columns))
+        super().__init__(chunks, Census(squares, -np.inf, np.inf, height * width, 0, 0.0))
+        self.shape = chunks.shape[0], min(height, len(columns))
+
+    def _stored(self, block: Array) -> Array:
+        return dct(block, norm="ortho") if self.rotated and self.is_wide else block
+
+    def _seen(self, block: Array) -> Array:
+        return idct(block, norm="ortho") if self.rotated and self.is_wide else block
+
+    def contract_leading(self, block: Array) -> Array:
+        return self._seen(super().contract_leading(block))
+
+    def contract_trailing(self, block: Array) -> Array:
+        return super().contract_trailing(self._stored(block))
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self._seen(self._seen(super().gram(1)).T)
+
+    def gram(self, axis: int) -> Array:
+        assert axis == 1
+        return self._gram
+
+    def gram_times(self, block: Array, shift: Array | None = None) -> Array:
+        assert shift is None
+        if self.shape[1] <= _GRAM_SIDE and 64 * self.shape[1] ** 2 < self.chunks.ledger.memory:
+            return block @ self._gram
+        return self._seen(super().gram_times(self._stored(block)))
+
+    def principal(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        scores, weights, shares = principal(self, count, rng, int(self.is_wide))
+        if self.rotated and not self.is_wide:
+            scores = idct(scores, axis=0, norm="ortho", overwrite_x=True)
+        return scores, weights, shares
