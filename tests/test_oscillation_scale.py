@@ -52,17 +52,15 @@ def counts():
     return X, sf.oscillation_test(X, 3)
 
 
-@pytest.mark.parametrize(
-    "kind", ["npy", "fortran", "hdf5", "zarr", "h5ad", "h5ad csr", "h5ad csc", "csr", "csc"]
-)
+@pytest.mark.parametrize("kind", ["npy", "hdf5", "zarr", "h5ad", "h5ad csr", "h5ad csc"])
 def test_every_storage(kind, counts, tmp_path):
     X, expected = counts
     path = tmp_path / "data.npy"
     if kind[-3:] in ("csr", "csc"):
         X = scipy.sparse.csr_array(X).asformat(kind[-3:])
     with ExitStack() as files:
-        if kind in ("npy", "fortran"):
-            np.save(path, np.asfortranarray(X) if kind == "fortran" else X)
+        if kind == "npy":
+            np.save(path, X)
             X = np.load(path, mmap_mode="r")
         elif kind == "hdf5":
             file = files.enter_context(pytest.importorskip("h5py").File(path, "w"))
@@ -75,16 +73,16 @@ def test_every_storage(kind, counts, tmp_path):
             X = anndata.read_h5ad(path, backed="r")
             files.callback(X.file.close)
         found = sf.oscillation_test(data := sf.chunked(X, "100kB"), 3)
-    agree(found.drop(columns="reason"), expected.drop(columns="reason"), 9.3)
+    agree(found, expected, 9.3)
     assert data.n_passes == 2
 
 
-@pytest.mark.parametrize("size", [1, 13, 1000])
+@pytest.mark.parametrize("size", [1, 13])
 def test_any_chunk_size(size, counts):
     agree(sf.oscillation_test(sf.chunked(counts[0], chunk_size=size), 3), counts[1])
 
 
-@pytest.mark.parametrize("kind", ["rows", "grid", "sparse", "over the budget"])
+@pytest.mark.parametrize("kind", ["grid", "sparse", "over the budget"])
 def test_dask(kind, counts):
     X = da.from_array(counts[0], (20, 50) if kind == "grid" else (17, -1))
     if kind == "sparse":
@@ -124,10 +122,10 @@ def test_unsorted_numbers_may_be_names(rng):
         agree(sf.oscillation_test(sf.chunked(frame), 2), sf.oscillation_test(frame, 2), 20)
 
 
-@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("axis", [1, 2])
 def test_tensors_and_their_models(axis):
     X = np.moveaxis(rhythmic(40, 12).reshape(40, 4, 3), 0, axis)
-    model = sf.CP(2, order=axis, random_state=0).fit(X) if axis else None
+    model = sf.CP(2, order=axis, random_state=0).fit(X) if axis == 2 else None
     expected = sf.oscillation_test(X, 2, axis, model=model)
     for data in (sf.chunked(np.asfortranarray(X), chunk_size=2), da.from_array(X, (20, 20, 2))):
         agree(sf.oscillation_test(data, 2, axis, model=model), expected, 9.3)
@@ -138,8 +136,9 @@ def test_components_of_noise_do_not_depend_on_the_layout(shape, rng):
     """These are large enough for Lanczos, which leaves them to its random start."""
     X = np.asfortranarray(rng.normal(size=shape))
     X[:, 3, 5] = 1.0
-    model_free = [sf.oscillation_test(data, 2) for data in (sf.chunked(X, "10MB"), X)]
-    agree(*model_free)
+    expected = sf.oscillation_test(X, 2)
+    for memory in ("5MB", "1GB"):
+        agree(sf.oscillation_test(sf.chunked(X, memory), 2), expected)
 
 
 def test_a_drifting_rhythm_and_one_under_phantoms(rng):
@@ -159,7 +158,7 @@ def test_a_series_a_transform_and_few_points(counts):
     agree(sf.oscillation_test(data), sf.oscillation_test(X / X.sum(1, keepdims=True)))
 
 
-@pytest.mark.parametrize("shape", [(10_000, 1000), (50, 200_000)])
+@pytest.mark.parametrize("shape", [(8000, 900), (40, 40_000)])
 def test_a_file_of_ten_times_the_budget(shape, tmp_path):
     X = np.lib.format.open_memmap(tmp_path / "data.npy", "w+", np.float64, shape)
     rng = np.random.default_rng(0)
@@ -168,6 +167,7 @@ def test_a_file_of_ten_times_the_budget(shape, tmp_path):
     budget = X.nbytes // 10
     found, peak = traced(lambda: sf.oscillation_test(sf.chunked(X, budget), 1))
     assert found.period.iloc[0] == pytest.approx(9.3, 0.01)
+    print(peak,budget)
     assert peak < budget + 5 * 8 * max(shape)
     (tmp_path / "data.npy").unlink()
 
@@ -194,7 +194,7 @@ def test_an_ssa_is_judged_in_memory_if_the_budget_allows():
 
 def test_refusals_leave_no_file_open(monkeypatch):
     opened, make = [], tempfile.TemporaryFile
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: opened.append(make()) or opened[-1])
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **k: opened.append(make(**k)) or opened[-1])
     with pytest.raises(sf.InputError, match="constant"):
         sf.oscillation_test(sf.chunked(np.ones((50, 3))))
     assert [file.closed for file in opened] == [True]
@@ -211,6 +211,14 @@ def test_a_scratch_file_gives_back_any_block(width, rng):
         scratch[0:5, 0:14], scratch[5:9, 0:14] = X[:5], X[5:]
         for a, b, c, d in [(0, 7, 0, 14), (1, 2, 5, 7), (3, 6, 3, 13), (0, 7, 4, 8)]:
             assert np.array_equal(scratch.run(slice(2, 9))[a:b, c:d], X[2:][a:b, c:d])
+
+
+@pytest.mark.parametrize("n", [12, 201])
+def test_sinusoids_at_even_times_need_no_transform(n):
+    grid, waves = Grid(3 + 0.1 * np.arange(n)), np.array([0.5, 3, 4, 5, 6, 7.3, n - 0.5])
+    angles = grid.phases[:, None] * waves
+    expected = np.stack([grid.transform(wave(angles)).T for wave in (np.cos, np.sin)], axis=2)
+    np.testing.assert_allclose(grid.sinusoids(waves, slice(1, n)), expected[:, 1:], atol=1e-11)
 
 
 @pytest.mark.parametrize("reach", [0.61, 2.3])

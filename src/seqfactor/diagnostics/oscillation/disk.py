@@ -64,7 +64,12 @@ def _filled(scratch: Scratch, blocks: Iterable[Array], axis: int) -> Scratch:
 
 
 def _less_fits(fits: tuple[Array, Array], block: Array, where: Where) -> Array:
-    block -= np.matmul(fits[0][:, where[0]].T, fits[1][:, where[1]], out=np.empty_like(block))
+    """In place, and in parts that stay in the cache."""
+    left, right, lying = fits[0][:, where[0]], fits[1][:, where[1]], block
+    if not block.flags.c_contiguous:
+        left, right, lying = right, left, block.T
+    for part in runs(len(lying), max(2**15 // lying.shape[1], 1)):
+        lying[part] -= np.dot(left[:, part].T, right)
     return block
 
 
@@ -116,6 +121,10 @@ class OnDisk(Apart):
     def run(self, span: slice) -> OnDisk:
         fits = self.fits and (self.fits[0][:, span], self.fits[1])
         return OnDisk(self.scratch.run(span), self.ledger, self.files, fits)
+
+    def for_products(self) -> Chunks:
+        piece = slab_width(self.shape[1], self.ledger.memory) * self.scratch.width  # per reading
+        return self.chunks.along(0) if self.by_rows or piece >= 1024 else self.chunks
 
     def _seen_by(self, probes: Array) -> Array:
         if self.by_rows:

@@ -44,6 +44,20 @@ def dense_stretch(times: Array) -> slice:
     return slice(start, stop)
 
 
+def _dirichlet(waves: Array, rows: Array, size: int) -> Array:
+    """`Grid.sinusoids` at exactly even times, where each coefficient is a geometric series.
+
+    The cosine lies in the even rows, and the sine in the odd ones.
+    """
+    whole = np.round(waves)[:, None]
+    rest = waves[:, None] - whole + 1e-30  # at a whole wave number, the limit of 0 / 0
+    turn = np.array([1, 1j, -1, -1j])[whole.astype(int) % 4] * np.exp(0.5j * np.pi * rest)
+    sums = sum(1 / np.sin((whole + k + rest) * (np.pi / 2 / size)) for k in (rows, -rows))
+    sums *= (rows > 0) / np.sqrt(2 * size)
+    odd = rows % 2 == 1
+    return np.stack([sums * ~odd * turn.imag, sums * odd * turn.real], axis=1).swapaxes(1, 2)
+
+
 class Grid:
     """An even grid over increasing ``times``.
 
@@ -60,29 +74,34 @@ class Grid:
         self.size = max(steps + 1, len(times))
         self.duration = span * self.size / (self.size - 1)
         self.phases = (times - times[0] - span / 2) * np.pi / self.duration
-        place = np.interp(np.linspace(times[0], times[-1], self.size), times, np.arange(len(times)))
-        self._left = np.minimum(place.astype(int), len(times) - 2)
-        self._part = (place - self._left)[:, None]
+        points = np.linspace(times[0], times[-1], self.size)
+        self._exact = self.even and np.abs(times - points).max() < 1e-8 * gaps.min()
+        if not self.even:
+            place = np.interp(points, times, np.arange(len(times)))
+            self._left = np.minimum(place.astype(int), len(times) - 2)
+            self._part = (place - self._left)[:, None]
 
     def transform(self, rows: Array) -> Array:
         if not self.even:
             rows = rows[self._left] * (1 - self._part) + rows[self._left + 1] * self._part
         return dct(rows, axis=0, norm="ortho")
 
-    def sinusoids(self, waves: Array) -> Array:
+    def sinusoids(self, waves: Array, span: slice = slice(None)) -> Array:
         """A cosine and a sine at each wave number, sampled and transformed as the data are.
 
-        The shape is (wave numbers, coefficients, 2).
+        The shape is (wave numbers, coefficients in ``span``, 2).
         """
+        if self._exact:
+            return _dirichlet(waves, np.arange(*span.indices(self.size)), self.size)
         angles = self.phases[:, None] * waves
         both = self.transform(np.hstack([np.cos(angles), np.sin(angles)]))
         both[0] = 0.0
-        return both.reshape(self.size, 2, -1).transpose(2, 0, 1)
+        return both.reshape(self.size, 2, -1).transpose(2, 0, 1)[:, span]
 
-    def in_batches(self, waves: Array) -> Iterator[tuple[slice, Array]]:
+    def in_batches(self, waves: Array, span: slice = slice(None)) -> Iterator[tuple[slice, Array]]:
         """`sinusoids` for one run of the ``waves`` at a time, since a record may be very long."""
         for part in runs(len(waves), max(2**15 // self.size, 1)):
-            yield part, self.sinusoids(waves[part])
+            yield part, self.sinusoids(waves[part], span)
 
     def period(self, wave: float) -> float:
         return 2 * self.duration / wave

@@ -138,7 +138,7 @@ class StoredRecord(Record):
         self.count = len(columns)
         if not self.count:
             raise InputError(_CONSTANT)
-        self._unfolding = Unfolding(rows.chunks, columns, float(squares.sum()), rotated)
+        self._unfolding = Unfolding(rows, columns, float(squares.sum()), rotated)
         return rows if grid is None or rotated else rows.mapped(_coefficients, grid.size, grid)
 
     def principal(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:

@@ -37,7 +37,8 @@ class Scratch:
                 f"The oscillation test needs a temporary copy of {size / 1e9:,.1f} GB, and "
                 f"{folder} has {free / 1e9:,.1f} GB free. Set TMPDIR to a folder with more room."
             )
-        return cls(files.enter_context(tempfile.TemporaryFile()), shape, width, shape[0])
+        file = tempfile.TemporaryFile(buffering=8)  # noqa: SIM115 - reading ahead would be wasted
+        return cls(files.enter_context(file), shape, width, shape[0])
 
     @property
     def chunks(self) -> tuple[int, int]:

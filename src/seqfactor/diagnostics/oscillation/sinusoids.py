@@ -20,8 +20,8 @@ class Nearby:
         nodes = chebpts1(round(9 + 5 * reach))
         self._weights = np.linalg.inv(chebvander(nodes, len(nodes) - 1))
         self.nodes = np.empty((len(nodes), 2, len(range(grid.size)[span])))
-        for part, sinusoids in grid.in_batches(wave + reach * nodes):
-            self.nodes[part] = sinusoids[:, span].swapaxes(1, 2)
+        for part, sinusoids in grid.in_batches(wave + reach * nodes, span):
+            self.nodes[part] = sinusoids.swapaxes(1, 2)
 
     def blends(self, waves: Array) -> Array:
         """The weight of each node in each of these sinusoids."""

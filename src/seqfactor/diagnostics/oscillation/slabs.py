@@ -25,7 +25,7 @@ def lag_products(rows: Array) -> Array:
 
 
 def _less(rows: Array, shapes: Array, probes: Array) -> Array:
-    fitted = shapes.T @ (probes @ rows)
+    fitted = np.dot(shapes.T, probes @ rows)
     return np.subtract(rows, fitted, out=fitted)
 
 
@@ -84,3 +84,7 @@ class Apart(Slabs):
 
     def at_hand(self) -> Array | None:
         return self.chunks.load() if self.shape[1] <= self.shape[0] else None
+
+    def for_products(self) -> Chunks:
+        """The cut of a tall matrix that multiplies fastest."""
+        return self.chunks

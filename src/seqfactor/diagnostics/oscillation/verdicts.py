@@ -1,6 +1,7 @@
 """Say of one component whether it carries a rhythm of the data, or only looks as if it did."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import batched
 from math import nan
 
@@ -96,12 +97,12 @@ class Courses:
         beside = inside * self.energies < 0.002 * energy  # noise at the same frequency
         return inside * ((inside >= 1 / 3) & ~beside | much)
 
-    def repeats(self, k: int, peak: Peak) -> bool:
-        """Whether a course comes back after one period, as spikes do that no sinusoid fits."""
+    def repeat(self, peak: Peak) -> Array:
+        """Which courses come back after one period, as spikes do that no sinusoid fits."""
         turns = np.concatenate([np.linspace(0.25, 0.75, 21), np.linspace(0.95, 1.05, 41)])
         angles = 2 * np.pi / peak.wave * np.arange(len(self.power))
-        alike = np.array([self.power[:, k] @ np.cos(turn * angles) for turn in turns])
-        return bool(peak.wave >= 8 and alike[21:].max() > 0.35 + max(alike[:21].max(), 0))
+        alike = np.array([np.cos(turn * angles) @ self.power for turn in turns])
+        return (peak.wave >= 8) & (alike[21:].max(axis=0) > 0.35 + alike[:21].max(axis=0).clip(0))
 
     def period_text(self, wave: float) -> str:
         return quantity(self.grid.period(wave), self.unit)
@@ -128,7 +129,7 @@ def judge(courses: Courses, energies: dict[Peak, float], alpha: float) -> list[V
     peaks = list(energies)
     shares = np.array([courses.shares(*pair) for pair in energies.items()])
     shares = shares.reshape(-1, len(courses.waves))
-    rhythms = significant(peaks, alpha)
+    rhythms, repeat = significant(peaks, alpha), cache(courses.repeat)
     verdicts = []
     for k in range(len(courses.waves)):
         carried = {peak: share for peak, share in zip(peaks, shares[:, k]) if share > 0}
@@ -141,7 +142,7 @@ def judge(courses: Courses, energies: dict[Peak, float], alpha: float) -> list[V
             verdicts.append(Verdict("aperiodic", reason))
         elif real:
             verdicts.append(_oscillation(courses, real, rhythms))
-        elif repeated := [peak for peak in rhythms if courses.repeats(k, peak)]:
+        elif repeated := [peak for peak in rhythms if repeat(peak)[k]]:
             peak = min(repeated, key=lambda p: p.wave)
             reason = f"its shape repeats with a period of {courses.period_text(peak.wave)}"
             verdicts.append(_with_period(courses, "oscillation", reason, peak.chance, peak))
