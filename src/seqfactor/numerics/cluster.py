@@ -1,5 +1,6 @@
 """Chunks that lie with Dask's workers. Work runs on whichever client, or scheduler, is active."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,15 @@ from math import prod
 from typing import Any, Self
 
 import dask
+import dask.array
 import numpy as np
 import scipy.sparse
 from dask.sizeof import sizeof
 
-from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, dense, read, worked
+from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, read, worked
 from seqfactor.numerics.products import Array
 
+_WORTH = 2**22  # cells in a chunk
 _FAN = 8  # results that one task joins. The tree is fixed, so the sum is the same on any cluster
 
 
@@ -26,6 +29,10 @@ def _client() -> Any:
         return default_client()
     except ImportError, ValueError:
         return None
+
+
+def _threads() -> int:
+    return max(sum(client.nthreads().values()), 1) if (client := _client()) else os.cpu_count() or 1
 
 
 def _constant(value: Any) -> Any:
@@ -54,11 +61,23 @@ def _joined(join: Any, *results: Any) -> Any:
     return reduce(join, results)
 
 
+class _Source:
+    """Anything that takes slices, with what Dask asks of an array."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.shape, self.dtype = source, tuple(source.shape), source.dtype
+        self.ndim = len(self.shape)
+
+    def __getitem__(self, where: Where) -> Any:
+        block = read(self.source, where)
+        return block.copy() if isinstance(block, np.ndarray) else block  # not a view of a file
+
+
 @dataclass(frozen=True, eq=False)
 class DaskChunks(Chunks):
     """The source is a Dask array. ``placed`` holds its blocks for each axis of cutting."""
 
-    placed: dict[int, tuple[Array, list[Any]]] = field(default_factory=dict)
+    placed: dict[int, tuple[Array, list[Any], Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, array: Any, ledger: Ledger) -> Self:
@@ -66,22 +85,41 @@ class DaskChunks(Chunks):
         sparse = scipy.sparse.issparse(array._meta)
         return cls(array, ledger, axis, 0.1 if sparse else None)
 
+    @classmethod
+    def like(cls, chunks: Chunks) -> Self:
+        """Chunks that the workers read for themselves, or are sent if they are in memory."""
+        source, axis, density = chunks.source, chunks.stored_axis, chunks.density
+        height = min(chunks.spans[0].stop, -(-source.shape[axis] // _threads()))
+        sizes = tuple(height if d == axis else -1 for d in range(len(source.shape)))
+        meta = np.empty((0,) * len(sizes), source.dtype)
+        meta = meta if density is None else scipy.sparse.csr_array(meta)
+        array = dask.array.from_array(_Source(source), sizes, name=False, meta=meta, asarray=False)
+        return cls(array, chunks.ledger, axis, density, chunks.steps)
+
     def _blocks(self) -> tuple[Array, list[Any]]:
         """The edges of the chunks, and their tasks. They stay on the workers if they fit."""
         if (axis := self.stored_axis) not in self.placed:
             array = self.source
-            if prod(array.numblocks) > array.numblocks[axis] or self.ledger.height:
-                height = max(prod(array.chunksize) * array.shape[axis] // array.size, 1)
-                sizes = dict.fromkeys(range(array.ndim), -1) | {axis: self.ledger.height or height}
-                array = array.rechunk(sizes)
+            length, cells = array.shape[axis], max(array.size // array.shape[axis], 1)
+            own = max(prod(array.chunksize) // cells, 1)
+            # A task costs milliseconds, so small chunks are joined while all threads keep busy.
+            least = min(_WORTH // cells, length // (2 * _threads()))
+            if (
+                self.ledger.height
+                or prod(array.numblocks) > array.numblocks[axis]
+                or 2 * own <= least
+            ):
+                height = self.ledger.height or max(least // own, 1) * own
+                array = array.rechunk(dict.fromkeys(range(array.ndim), -1) | {axis: height})
             if (client := _client()) is not None:
                 workers = client.scheduler_info(-1)["workers"].values()
                 room = sum(worker["memory_limit"] or np.inf for worker in workers)
                 if array.nbytes * (self.density or 1) * (1 + len(self.placed)) < 0.5 * room:
                     array = array.persist()
             edges = np.cumsum([0, *array.chunks[axis]])
-            self.placed[axis] = edges, list(array.to_delayed().ravel())
-        return self.placed[axis]
+            # The workers hold the blocks only for as long as the array is held here.
+            self.placed[axis] = edges, list(array.to_delayed().ravel()), array
+        return self.placed[axis][:2]
 
     def _all_spans(self) -> tuple[slice, ...]:
         return tuple(slice(a, b) for a, b in pairwise(self._blocks()[0].tolist()) if b > a)
@@ -134,5 +172,4 @@ class DaskChunks(Chunks):
         return [task(self._pieces(s), axis, self._where(s), steps, job) for s in self.spans]
 
     def fetch(self, span: slice) -> Any:
-        parts = replace(self, chosen=(span,)).each(_as_it_is)
-        return parts[0] if self.density else dense(parts[0])
+        return replace(self, chosen=(span,)).each(_as_it_is)[0]
