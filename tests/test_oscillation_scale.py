@@ -73,7 +73,7 @@ def test_every_storage(kind, counts, tmp_path):
             X = anndata.read_h5ad(path, backed="r")
             files.callback(X.file.close)
         found = sf.oscillation_test(data := sf.chunked(X, "100kB"), 3)
-    agree(found, expected, 9.3)
+    agree(found.drop(columns="reason"), expected.drop(columns="reason"), 9.3)  # it names the unit
     assert data.n_passes == 2
 
 
@@ -158,16 +158,16 @@ def test_a_series_a_transform_and_few_points(counts):
     agree(sf.oscillation_test(data), sf.oscillation_test(X / X.sum(1, keepdims=True)))
 
 
-@pytest.mark.parametrize("shape", [(8000, 900), (40, 40_000)])
-def test_a_file_of_ten_times_the_budget(shape, tmp_path):
+@pytest.mark.parametrize("shape", [(3000, 2400), (40, 40_000)])
+def test_a_file_of_ten_times_the_budget(shape, tmp_path, monkeypatch):
+    monkeypatch.setattr("seqfactor.core.progress.PATIENCE", np.inf)  # or Rich's import would count
     X = np.lib.format.open_memmap(tmp_path / "data.npy", "w+", np.float64, shape)
     rng = np.random.default_rng(0)
-    np.multiply(np.sin(np.arange(shape[0]) * 2 * np.pi / 9.3)[:, None], rng.random(shape[1]), out=X)
+    np.multiply(np.sin(np.arange(shape[0]) * 2 * np.pi / 5.2)[:, None], rng.random(shape[1]), out=X)
     X += rng.random(shape, np.float32)
     budget = X.nbytes // 10
     found, peak = traced(lambda: sf.oscillation_test(sf.chunked(X, budget), 1))
-    assert found.period.iloc[0] == pytest.approx(9.3, 0.01)
-    print(peak,budget)
+    assert found.period.iloc[0] == pytest.approx(5.2, 0.01)
     assert peak < budget + 5 * 8 * max(shape)
     (tmp_path / "data.npy").unlink()
 
@@ -194,7 +194,9 @@ def test_an_ssa_is_judged_in_memory_if_the_budget_allows():
 
 def test_refusals_leave_no_file_open(monkeypatch):
     opened, make = [], tempfile.TemporaryFile
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **k: opened.append(make(**k)) or opened[-1])
+    monkeypatch.setattr(
+        tempfile, "TemporaryFile", lambda **k: opened.append(make(**k)) or opened[-1]
+    )
     with pytest.raises(sf.InputError, match="constant"):
         sf.oscillation_test(sf.chunked(np.ones((50, 3))))
     assert [file.closed for file in opened] == [True]

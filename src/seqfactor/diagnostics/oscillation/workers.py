@@ -12,7 +12,7 @@ import numpy as np
 from seqfactor.diagnostics.oscillation.disk import slab_width, unfolded
 from seqfactor.diagnostics.oscillation.slabs import Apart, Work
 from seqfactor.numerics.chunks import Ledger, Where
-from seqfactor.numerics.cluster import DaskChunks, _client, _constant
+from seqfactor.numerics.cluster import _WORTH, DaskChunks, _client, _constant
 from seqfactor.numerics.products import Array
 
 _META = np.empty((0, 0))
@@ -24,7 +24,9 @@ def can_hold(chunks: DaskChunks) -> bool:
 
 
 def _applied(slab: Array, job: tuple[Work, tuple]) -> Array:
-    return job[0](slab, *job[1])
+    """NumPy is slow on short rows, so a slab of a few columns lies column by column."""
+    slab = job[0](slab, *job[1])
+    return np.asfortranarray(slab) if slab.shape[1] < 32 else slab
 
 
 def _run(span: slice, slab: Array, where: Where) -> Array:
@@ -48,9 +50,9 @@ class OnWorkers(Apart):
             shape = sizes[axis], prod(sizes) // sizes[axis]
             blocks.append(da.from_delayed(task, shape, meta=_META))
         array = da.concatenate(blocks, across)
-        # As many slabs as the user's chunks at least, to keep as many workers busy.
-        width = -(-array.shape[1] // max(chunks.source.numblocks))
-        width = min(width, 4 * slab_width(height, chunks.ledger.memory))
+        # At least as many slabs as chunks, to keep as many workers busy.
+        width = -(-array.shape[1] // len(blocks))
+        width = min(width, max(4 * slab_width(height, chunks.ledger.memory), _WORTH // height))
         return cls._kept(array.rechunk((-1, width)), replace(chunks.ledger, height=None))
 
     def mapped(self, work: Work, height: int, *shared: Any, spend: bool = False) -> OnWorkers:
