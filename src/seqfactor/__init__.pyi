@@ -65,6 +65,8 @@ from .methods.lowrank.rescal import RESCAL as RESCAL
 from .methods.lowrank.ring import TensorRing as TensorRing
 from .methods.lowrank.train import TensorTrain as TensorTrain
 from .methods.lowrank.tucker import Tucker as Tucker
+from .methods.online.dynamic_nmf import DynamicNMF as DynamicNMF
+from .methods.online.vae.model import ContinualVAE as ContinualVAE
 from .methods.separation.auxiva import AuxIVA as AuxIVA
 from .methods.separation.fastmnmf import FastMNMF as FastMNMF
 from .methods.separation.fdica import FDICA as FDICA
