@@ -114,6 +114,8 @@ CASES = {
     "CoroICA": Case(sf.CoroICA(3), LONG, kind="driven"),
     "ConvolutiveICA": Case(sf.ConvolutiveICA(3, n_lags=1), LONG, kind="driven"),
     "CICAAR": Case(sf.CICAAR(3, n_lags=1, n_source_lags=1), LONG, kind="driven"),
+    "DynamicNMF": Case(sf.DynamicNMF(3, 2), kind="tallies"),
+    "ContinualVAE": Case(sf.ContinualVAE(2, hidden=4, n_steps=1, tol=0.5), kind="cells"),
     "HMM": Case(sf.HMM(2), kind="series"),
     "KShape": Case(sf.KShape(3, n_init=2), (40, 24), kind="pulses"),
     "MultiViewClustering": Case(sf.MultiViewClustering(3), TENSOR, kind="views"),
@@ -164,6 +166,10 @@ def case(name, gaps=0.0):
             X = 1.0 * ((factors[0] > 0.4) @ (factors[1] > 0.3).T)
         case "spatial" | "counts":
             X, y = np.round(300 * X) if found.kind == "counts" else X, rng.random((len(X), 2))
+        case "tallies" | "cells":
+            X = np.round(300 * X)
+            if found.kind == "cells":
+                pytest.importorskip("torch")
         case "rows":
             X, y = 1.0 * (np.median(X, axis=0) < X), rng.integers(2, size=len(X))
         case "motifs":

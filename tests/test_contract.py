@@ -34,6 +34,7 @@ NOT_FOR_PLAIN_TABLES = {
     sf.MultiViewClustering: "it takes square views",
     sf.WormTensor: "it takes recordings",
     sf.CCAAlignment: "it needs batches",
+    sf.ContinualVAE: "it needs PyTorch, and these checks would train a hundred networks",
     sf.ManyBody: "it models one whole tensor",
     sf.TensorMixture: "it models one whole tensor, or categories",
     sf.BoltzmannMachine: "it takes categories",

@@ -13,9 +13,12 @@ from seqfactor.diagnostics.gradients.horseshoe import Horseshoe
 from seqfactor.methods.alignment.convolutive.model import ConvolutiveNMF
 from seqfactor.methods.alignment.shifted.base import ShiftedModel
 from seqfactor.methods.hankel.spectrum import Spectrum
+from seqfactor.methods.online.dynamic_nmf import DynamicNMF
+from seqfactor.methods.online.vae.model import ContinualVAE
 from seqfactor.methods.separation.base import Separator
 from seqfactor.methods.separation.unmixing import Unmixing
 from seqfactor.report.clusters import plot_batches, plot_consensus, plot_shapes
+from seqfactor.report.continual import plot_filter, plot_memory
 from seqfactor.report.dynamics import plot_dynamics
 from seqfactor.report.gradient import draw_gradient
 from seqfactor.report.motifs import plot_motifs
@@ -62,6 +65,7 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     `KShape` shows its clusters, a clustering of views their consensus and weights, and
     `CCAAlignment` its batches before and after.
     `ConvolutiveNMF` shows each motif beside its activation, and a separator where each source is.
+    `DynamicNMF` shows its parts and dynamics, and `ContinualVAE` the cells in its memory.
 
     Parameters
     ----------
@@ -71,6 +75,7 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
     X : series, optional
         For `KShape`, the series to draw over their centres. For `SOBI`, `CoroICA`,
         `ConvolutiveICA` and `CICAAR`, a recording whose sources to draw beside their patterns.
+        For `DynamicNMF`, rows whose states to draw.
 
     Returns
     -------
@@ -94,6 +99,10 @@ def plot(model: Any, n_components: int = 10, *, X: Any = None) -> Figure:
         return plot_shifted(model, n_components)
     if type(model).__module__.startswith("seqfactor.methods.dynamics"):
         return plot_dynamics(model, n_components)
+    if isinstance(model, DynamicNMF):
+        return plot_filter(model, n_components, X)
+    if isinstance(model, ContinualVAE):
+        return plot_memory(model)
     if hasattr(model, "view_weights_"):
         return plot_consensus(model)
     if hasattr(model, "unaligned_"):

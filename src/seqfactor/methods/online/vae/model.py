@@ -88,7 +88,7 @@ class ContinualVAE(Scores, Estimator):
         The encoders' layers: from [128, 64] for few features to the authors' [1024, 128].
     loss_weights : dict, optional
         For any of "batch", "batch_state", "alignment" and "adversary". The authors' 1000, 5, 50
-        and 30 suit 4,000 features. For fewer, all but the second shrink with the root of the ratio.
+        and 30 suit 4,000 features. For fewer they shrink in proportion, to 10, 1, 0.5 and 2.
     dropout, learning_rate, batch_size : default=0.2, 0.002 and 256
         The rate is AdamW's, and the size that of a minibatch.
     n_steps, max_iter : int, default=50 and 200
@@ -226,6 +226,9 @@ class ContinualVAE(Scores, Estimator):
             for name, table in tables.items()
             if name not in self.likelihoods_
         }
+        named = self.likelihood if isinstance(self.likelihood, dict) and not self.features_ else ()
+        if unused := [name for name in named if name not in tables]:
+            warn(f"likelihood names {listing(unused)}, and the data have {listing(tables)}.")
         new, labels, self.features_, self.columns_ = self._gathered(tables)
         new, self.batches_ = in_batches(new, X, batch, labels, self.batches_)
         self._widen(new, rng)
@@ -268,7 +271,7 @@ class ContinualVAE(Scores, Estimator):
             elif (other := values[(values > 0) & (values != 1)]).size:
                 raise InputError(
                     f"{name!r} first held only 0 and 1, and now holds {other[0]:g}. Give "
-                    f"likelihood={{{name!r}: 'bernoulli'}} to count it as 1, or refit with 'poisson'."
+                    "likelihood='bernoulli' for it to count that as 1, or refit with 'poisson'."
                 )
         return gathered(tables, self.features_, self.columns_)
 

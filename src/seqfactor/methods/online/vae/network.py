@@ -147,19 +147,28 @@ class Network:
             found[name] = natural.clamp(max=25).exp() if kind == "poisson" else natural.sigmoid()
         return found
 
+    def _barred(self, latent: Tensor) -> Tensor:
+        rank = self.layout.n_components
+        return self.torch.cat([latent[:, :rank], latent[:, rank:].detach()], dim=1)
+
     def losses(
         self, views: dict[str, View], batches: Tensor
     ) -> tuple[dict[str, Tensor], list[tuple[Tensor, Tensor]]]:
-        """Each cell's terms of the loss; and rows and their states, jointly and by each modality."""
+        """Each cell's terms of the loss; and rows with their states, joint and by modality."""
         count, rank = len(batches), self.layout.n_components
         base = self.labelled_prior(batches, self.draw("rand", count, 1).ge_(_HIDDEN_LABELS))
         experts = self.experts(views)
         mean, precision = self.product(base, views, experts)
-        latent = mean + self.draw("randn", *mean.shape) * precision.rsqrt()
+        noise = self.draw("randn", *mean.shape)
+        latent = mean + noise * precision.rsqrt()
+        # The reconstruction may not teach the modalities what to put in the batch's latent, or
+        # they would pass the biology through it, where no discriminator looks.
+        barred = [(self._barred(pull), self._barred(own)) for pull, own in experts]
+        centre, sharpness = self.product(base, views, barred)
         divergence = 0.5 * (mean * mean + precision.reciprocal() + precision.log() - 1)
         guess = self.through("batch output", self.through("batch decoder", latent[:, rank:], False))
         terms = {
-            "reconstruction": -self.log_likelihood(latent, views),
+            "reconstruction": -self.log_likelihood(centre + noise * sharpness.rsqrt(), views),
             "state": divergence[:, :rank].sum(dim=1),
             "batch_state": divergence[:, rank:].sum(dim=1),
             "batch": self.functions.cross_entropy(guess, batches, reduction="none"),

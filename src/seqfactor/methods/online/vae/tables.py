@@ -163,12 +163,12 @@ def _batch_of_each(X: Any, batch: Any, labels: Labels) -> Any:
             batch = found[0] if len(found) == 1 else pd.concat(found).groupby(level=0).first()
         elif near := get_close_matches(batch, [str(c) for own in notes for c in own], 1, 0.75):
             warn(
-                f"batch={batch!r} is taken as one batch's name. Did you mean the column {near[0]!r}?"
+                f"batch={batch!r} is taken as a batch's name. Did you mean the column {near[0]!r}?"
             )
-    if isinstance(batch, pd.Series) and cells is not None and not cells.equals(batch.index):
-        if not isinstance(batch.index, pd.RangeIndex) or set(batch.index) == set(cells):
-            places = positions_of(cells, batch.index, "cells")
-            batch = np.where(places >= 0, batch.to_numpy(object)[places], None)
+    named = isinstance(batch, pd.Series) and cells is not None and not cells.equals(batch.index)
+    if named and (not isinstance(batch.index, pd.RangeIndex) or set(batch.index) == set(cells)):
+        places = positions_of(cells, batch.index, "cells")
+        batch = np.where(places >= 0, batch.to_numpy(object)[places], None)
     if np.isscalar(batch):
         return np.full(labels.shape[0], batch, object)
     if np.shape(batch) != labels.shape[:1]:

@@ -13,6 +13,7 @@ from seqfactor.numerics.products import Array
 
 # The authors' weights, beside 1 for the reconstruction and for the divergence of the state.
 LOSS_WEIGHTS = {"batch": 1000.0, "batch_state": 5.0, "alignment": 50.0, "adversary": 30.0}
+_LEAST_WEIGHTS = {"batch": 10.0, "batch_state": 1.0, "alignment": 0.5, "adversary": 2.0}
 _AUTHORS_FEATURES = 4000
 _DISCRIMINATOR_STEPS = 3
 _PATIENCE = 3  # rounds
@@ -20,12 +21,9 @@ _MOST_HELD_OUT = 1024
 
 
 def scaled_weights(n_features: float) -> dict[str, float]:
-    """The weights that pull against the reconstruction shrink with it, on narrow data."""
+    """The reconstruction sums over features, so on narrow data the other terms shrink with it."""
     scale = min(n_features / _AUTHORS_FEATURES, 1.0)
-    return {
-        name: weight * (1.0 if name == "batch_state" else scale**0.5)
-        for name, weight in LOSS_WEIGHTS.items()
-    }
+    return {name: max(scale * LOSS_WEIGHTS[name], least) for name, least in _LEAST_WEIGHTS.items()}
 
 
 class AdamW:
@@ -113,14 +111,17 @@ class Trainer:
             places, points = map(network.torch.cat, zip(*states))
             classes, weights = network.tensor(self.classes[rows])[places], weights[places]
 
-            def confusion(points: Tensor) -> Tensor:
+            def errors(points: Tensor) -> Tensor:
                 guess = network.through("discriminator", points, dropout=False)
-                errors = network.functions.cross_entropy(guess, classes, reduction="none")
-                return errors @ weights / weights.sum()
+                return network.functions.cross_entropy(guess, classes, reduction="none")
 
+            weights = weights / weights.sum()
             for _ in range(_DISCRIMINATOR_STEPS):
-                self.rival.step(confusion(points.detach()), rate)
-            loss = loss - self.plan.loss_weights["adversary"] * confusion(points)
+                self.rival.step(errors(points.detach()) @ weights, rate)
+            # Nothing is gained beyond chance. Else batches swap places for ever, and never mix.
+            chance = -(network.tensor(np.bincount(self.classes[rows], shares)).log()[classes])
+            confusion = errors(points).minimum(chance) @ weights
+            loss = loss - self.plan.loss_weights["adversary"] * confusion
         self.optimiser.step(loss, rate)
 
     def validation(self) -> float:
