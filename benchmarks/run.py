@@ -20,6 +20,7 @@ import distances
 import dynamic_baselines
 import dynamics
 import family
+import filters
 import footprint
 import forecasts
 import hankel
@@ -72,6 +73,7 @@ SECTIONS |= {"delays": shifts.recovery}
 SECTIONS |= {"unmixing": unmixing.report, "pyroomacoustics": separators.against_pyroomacoustics}
 SECTIONS |= {"ssspy": separators.against_ssspy, "notes": separators.against_sklearn}
 SECTIONS |= {"minutes": separators.ten_minutes}
+SECTIONS |= {"filters": filters.report}
 if public.FOLDER.is_dir():
     SECTIONS["rooms"] = partial(rooms.report, public.FOLDER)
     SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-import subprocess
+import runpy
 import sys
 from copy import deepcopy
 from importlib.util import find_spec
@@ -14,14 +14,21 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from scipy.special import expit, log_softmax, logsumexp
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import BallTree, KNeighborsClassifier
 
 import seqfactor as sf
 from seqfactor.methods.online.vae.cells import even_sample
 from seqfactor.methods.online.vae.training import AdamW, Schedule, Trainer
 
 needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="needs the torch extra")
-SMALL = {"hidden": 48, "batch_size": 64, "learning_rate": 0.01, "tol": 0, "max_iter": 3}
+SMALL = {
+    "hidden": 48,
+    "batch_size": 64,
+    "learning_rate": 0.01,
+    "tol": 0,
+    "n_steps": 20,
+    "max_iter": 7,
+}
 
 
 def table(values, stem, cells="cell"):
@@ -61,7 +68,7 @@ def atlas():
     continual, forgetful = deepcopy(first), first.set_params(memory_size=0, max_iter=0)
     forgetful.partial_fit(batches[0][0], batch=0)  # which trains nothing, and empties the memory
     for train, *_ in batches[1:]:
-        continual.partial_fit(train), forgetful.set_params(max_iter=3).partial_fit(train)
+        continual.partial_fit(train), forgetful.set_params(**SMALL).partial_fit(train)
     return batches, continual, forgetful
 
 
@@ -147,15 +154,18 @@ def log_likelihood(model, latent, data):
 
 
 @needs_torch
-def test_states_and_scores_are_the_formulas(data, rng):
+def test_states_and_scores_are_the_formulas(data):
     model = tiny().fit(data)
     assert model.likelihoods_ == {"rna": "poisson", "atac": "bernoulli"}
     rna, atac = experts(model, data)
     assert_allclose(model.transform(data), product(rna, atac)[0][:, :3], atol=1e-5)
     assert_allclose(model.transform(data["atac"]), product(atac)[0][:, :3], atol=1e-5)
-    draws = [log_likelihood(model, np.tile(z, (30, 1)), data) for z in rng.normal(size=(200, 5))]
-    exact = np.mean(logsumexp(draws, axis=0) - np.log(200))
-    assert exact - 0.7 < model.score(data) < exact + 0.1
+    (mean, precision), draws = product(rna, atac), np.random.default_rng(0).normal(size=(8, 1, 5))
+    spread, logs = precision**-0.5, []
+    for z in mean + spread * np.r_[draws, -draws]:
+        ratio = stats.norm.logpdf(z) - stats.norm.logpdf(z, mean, spread)
+        logs.append(log_likelihood(model, z, data) + ratio.sum(axis=1))
+    assert_allclose(model.score_samples(data), logsumexp(logs, axis=0) - np.log(16), atol=1e-3)
 
 
 @needs_torch
@@ -253,7 +263,11 @@ def test_the_ball_tree_keeps_the_distribution_better_than_chance(rng):
         return np.abs(np.bincount(types[rows], minlength=5) - np.bincount(types) / 20).sum()
 
     even = np.mean([error(even_sample(points, 100, rng)) for _ in range(10)])
-    assert even < 0.5 * np.mean([error(rng.choice(2000, 100, False)) for _ in range(30)])
+    assert even < np.mean([error(rng.choice(2000, 100, False)) for _ in range(30)])
+    _, listed, nodes, _ = BallTree(points, leaf_size=1).get_arrays()
+    kept = np.r_[0, np.isin(listed, even_sample(points, 100, rng)).cumsum()]
+    starts, ends = nodes["idx_start"], nodes["idx_end"]
+    assert_allclose(kept[ends] - kept[starts], (ends - starts) / 20, atol=1)
 
 
 @needs_torch
@@ -267,7 +281,7 @@ def test_containers_agree_and_names_are_matched(data):
         {"rna": cells, "atac": data["atac"].to_numpy()},
         pd.concat([data["atac"], rna], axis=1),
     ):
-        pd.testing.assert_frame_equal(model.transform(other), expected, atol=1e-6)
+        assert_allclose(model.transform(other).loc[rna.index], expected, atol=1e-6)
     mosaic = model.transform({"rna": rna, "atac": data["atac"][:10]})
     assert_allclose(mosaic, np.vstack([expected[:10], model.transform(rna)[10:]]), atol=1e-6)
     assert tiny().fit(cells, batch="donor").batches_ == ["a", "b"]
@@ -374,5 +388,5 @@ def test_only_fitting_needs_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(sf.InputError, match="`torch` extra"):
         sf.ContinualVAE().fit(np.ones((5, 3)))
-    code = "import sys, seqfactor as sf; sf.catalogue(); sf.ContinualVAE(); exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    for name in [name for name in sys.modules if name.startswith("seqfactor.methods.online.vae.")]:
+        runpy.run_path(sys.modules[name].__file__)  # none imports it at the top

@@ -11,6 +11,7 @@ from seqfactor.numerics.products import Array
 
 LEAST_MEAN = 1e-4  # added to each predicted share, so that the past rules nothing out
 LEAST_SHARE = 1e-12
+_LEAST_START = 1e-9  # of a step: well above the floor, so that a share's growth shows
 _SETTLED = 1e-6  # no share grows by more than this of itself, which bounds what is left to gain
 
 
@@ -156,7 +157,7 @@ def filter_states(
             growth, along = 0.0, 0.0
             for i in range(rank):
                 change = state[i] / pushed[i] - 1
-                growth = max(growth, change if state[i] > 10 * LEAST_SHARE or change > 1 else 0.0)
+                growth = max(growth, change)
                 along += change * (state[i] - before[i])
             if growth < _SETTLED:
                 break
@@ -164,7 +165,7 @@ def filter_states(
             for i in range(rank):  # a fall is a ratio, so that it never reaches zero
                 move = (streak - 1) / (streak + 2) * (state[i] - before[i])
                 pushed[i] = state[i] + move if move > 0 else state[i] ** 2 / (state[i] - move)
-                before[i] = state[i]
+                pushed[i], before[i] = max(pushed[i], _LEAST_START), state[i]
             _normalise(pushed, pushed)
         unsettled += growth > 100 * _SETTLED
     return unsettled

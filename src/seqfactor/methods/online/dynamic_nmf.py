@@ -166,7 +166,7 @@ class DynamicNMF(Scores, Dynamic):
         table, line, place, dtype = self._piece(X, self.filtering_place_)
         states, n_lags = self._states(table, place), len(self.start_)
         found = line.table(states[n_lags:].astype(dtype), component_names(self.n_components_))
-        last, line = states[-n_lags:].copy(), tail(line, place and place[1])
+        last, line = states[-n_lags:].copy(), tail(line, self.timelines_[0], place and place[1])
         vars(self).update(
             filtering_place_=(last, line), states_=[last], timelines_=[line], several_=False
         )
@@ -314,7 +314,7 @@ class DynamicNMF(Scores, Dynamic):
     def _arrive(self, tables: list[Array], lines: list[Timeline], at: Place | None = None) -> None:
         """Keep where each sequence ended, under the parameters as they now are."""
         self.states_ = [self._filtered(table, at)[0][-self.n_lags :].copy() for table in tables]
-        self.timelines_ = [tail(line, at and at[1]) for line in lines]
+        self.timelines_ = [tail(line, self.timelines_[0], at and at[1]) for line in lines]
         self.learning_place_ = self.states_[-1], self.timelines_[-1]
 
     def _totals(self, table: Array, states: Array) -> Array:

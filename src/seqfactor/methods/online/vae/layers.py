@@ -13,6 +13,7 @@ from seqfactor.numerics.products import Array
 
 type Weights = dict[str, Array]
 _BATCH_HIDDEN = (16, 16)
+_FIRST_LOG_PRECISION = 3.0  # or the decoder would see only noise, and learn to ignore it
 
 
 def _drawn(inputs: int, outputs: int, rng: np.random.Generator) -> Array:
@@ -72,6 +73,7 @@ def widened(
     for name, own in biases.items():
         if f"encoder {name}/0/weight" not in found:
             found |= perceptron(f"encoder {name}", [len(own), *hidden, 2 * latent], rng)
+            found[f"encoder {name}/{len(hidden)}/bias"][latent:] += _FIRST_LOG_PRECISION
             found |= perceptron(f"output {name}", [hidden[0], 0], rng)
         found |= _more_inputs(found, f"encoder {name}", len(own))
         found |= _more_outputs(found, f"output {name}", own, rng)

@@ -162,16 +162,27 @@ class ContinualVAE(Scores, Estimator):
         names = component_names(self.n_components_)
         return states if labels.kind == "array" else pd.DataFrame(states, labels.index(0), names)
 
-    def impute(self, X: Any) -> Any:
+    def impute(self, X: Any, *, batch: Any = None) -> Any:
         """Every feature of every modality: as it was measured, or else its expected value.
 
+        ``batch`` names the cells' batches, if the model has met them; else their effect is guessed.
         The result is a dict of tables, unless the model has one modality and ``X`` is a table.
         """
         cells, labels = self._known(X)
         require_memory(12.0 * len(cells) * self.n_features_in_, "The tables", "Impute fewer cells.")
+        if batch is not None:
+            cells, names = in_batches(cells, X, batch, labels, self.batches_)
+            if unknown := names[len(self.batches_) :]:
+                raise InputError(
+                    f"The model has not met the batch {listing(unknown)}, only "
+                    f"{listing(self.batches_)}. Leave batch out, or learn it with partial_fit."
+                )
 
-        def filled(network: Network, views: dict[str, View], count: int) -> Tensor:
-            expected = network.expected(network.posterior(views, count)[0])
+        def filled(network: Network, views: dict[str, View], rows: Array) -> Tensor:
+            base = network.prior(len(rows))
+            if batch is not None:
+                base = network.labelled_prior(network.tensor(cells.batches[cells.source[rows]]), 1)
+            expected = network.expected(network.product(base, views, network.experts(views))[0])
             for name, view in views.items():
                 expected[name][view.rows] = view.values.where(
                     view.mask > 0, expected[name][view.rows]
@@ -191,7 +202,9 @@ class ContinualVAE(Scores, Estimator):
         """A lower estimate of the log likelihood of what was measured of each cell."""
         cells, labels = self._known(X)
         draws = np.random.default_rng(0).normal(size=(_DRAWS // 2, self.memory_["latent"].shape[1]))
-        found = self._each(cells, lambda own, *cells: own.bound(*cells, np.r_[draws, -draws]))
+        found = self._each(
+            cells, lambda own, views, rows: own.bound(views, len(rows), np.r_[draws, -draws])
+        )
         return found if labels.kind == "array" else pd.Series(found, labels.index(0))
 
     def score(self, X: Any, y: object = None) -> float:
@@ -327,17 +340,17 @@ class ContinualVAE(Scores, Estimator):
         return Network(self.weights_, layout, self.device, seed)
 
     def _each(
-        self, cells: Cells, function: Callable[[Network, dict[str, View], int], Tensor]
+        self, cells: Cells, function: Callable[[Network, dict[str, View], Array], Tensor]
     ) -> Array:
         network = self._network()
         parts = (
-            function(network, network.views(*cells.dense(rows)), len(rows)).cpu().numpy()
+            function(network, network.views(*cells.dense(rows)), rows).cpu().numpy()
             for rows in cells.blocks()
         )
         return np.concatenate(list(parts))
 
     def _latent(self, cells: Cells) -> Array:
-        return self._each(cells, lambda network, *own: network.posterior(*own)[0])
+        return self._each(cells, lambda own, views, rows: own.posterior(views, len(rows))[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

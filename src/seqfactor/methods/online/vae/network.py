@@ -174,17 +174,18 @@ class Network:
             "batch": self.functions.cross_entropy(guess, batches, reduction="none"),
             "alignment": mean.new_zeros(count),
         }
-        states = [(self.torch.arange(count, device=self.device), mean[:, :rank])]
+        states = [(self.torch.arange(count, device=self.device), latent[:, :rank])]
         if len(views) > 1:
             sums, held, singles = mean.new_zeros(mean.shape), mean.new_zeros(count), []
             for view, (pull, own) in zip(views.values(), experts):
-                single = (base[0][view.rows] + pull) / (base[1][view.rows] + own)
+                own = base[1][view.rows] + own
+                single = (base[0][view.rows] + pull) / own
+                states.append((view.rows, (single + noise[view.rows] * own.rsqrt())[:, :rank]))
                 sums, held[view.rows] = sums.index_add(0, view.rows, single), held[view.rows] + 1
                 singles.append((view.rows, single))
             for rows, single in singles:
                 spread = (single - sums[rows] / held[rows, None]).square().sum(dim=1)
                 terms["alignment"] = terms["alignment"].index_add(0, rows, spread)
-                states.append((rows, single[:, :rank]))
         return terms, states
 
     def bound(self, views: dict[str, View], count: int, draws: Array) -> Tensor:

@@ -16,7 +16,7 @@ LOSS_WEIGHTS = {"batch": 1000.0, "batch_state": 5.0, "alignment": 50.0, "adversa
 _LEAST_WEIGHTS = {"batch": 10.0, "batch_state": 1.0, "alignment": 0.5, "adversary": 2.0}
 _AUTHORS_FEATURES = 4000
 _DISCRIMINATOR_STEPS = 3
-_PATIENCE = 3  # rounds
+_PATIENCE = _WARM_ROUNDS = 3
 _MOST_HELD_OUT = 1024
 
 
@@ -95,33 +95,40 @@ class Trainer:
         shares = np.concatenate(weights)
         return np.concatenate(rows), shares / shares.sum()
 
-    def _loss(self, rows: Array, whole: bool = False) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        network, weights = self.network, self.plan.loss_weights
+    def _loss(
+        self, rows: Array, warmth: float = 1.0, whole: bool = False
+    ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        network, weights = self.network, {"reconstruction": 1.0, "state": warmth}
+        weights |= self.plan.loss_weights
+        weights["alignment"] *= warmth
         views = network.views(*self.cells.dense(rows))
         batches = network.tensor(self.cells.batches[self.cells.source[rows]])
         terms, states = network.losses(views, batches)
         start = network.factorials(views, len(rows)) if whole else 0
-        return sum((weights.get(name, 1.0) * term for name, term in terms.items()), start), states
+        return sum((weights[name] * term for name, term in terms.items()), start), states
 
     def step(self, rate: float) -> None:
+        # At full strength from the start, what restrains the state would leave it empty.
+        warmth = min(self.optimiser.count / (_WARM_ROUNDS * self.plan.n_steps), 1.0)
         network, (rows, shares) = self.network, self.minibatch()
-        losses, states = self._loss(rows)
+        losses, states = self._loss(rows, warmth)
         loss = losses @ (weights := network.tensor(shares))
         if self.rival is not None:
             places, points = map(network.torch.cat, zip(*states))
             classes, weights = network.tensor(self.classes[rows])[places], weights[places]
-
-            def errors(points: Tensor) -> Tensor:
-                guess = network.through("discriminator", points, dropout=False)
-                return network.functions.cross_entropy(guess, classes, reduction="none")
-
             weights = weights / weights.sum()
+
+            def log_guesses(points: Tensor) -> Tensor:
+                return network.through("discriminator", points, dropout=False).log_softmax(dim=1)
+
             for _ in range(_DISCRIMINATOR_STEPS):
-                self.rival.step(errors(points.detach()) @ weights, rate)
-            # Nothing is gained beyond chance. Else batches swap places for ever, and never mix.
-            chance = -(network.tensor(np.bincount(self.classes[rows], shares)).log()[classes])
-            confusion = errors(points).minimum(chance) @ weights
-            loss = loss - self.plan.loss_weights["adversary"] * confusion
+                logs = log_guesses(points.detach()).gather(1, classes[:, None])
+                self.rival.step(-(weights @ logs)[0], 3 * rate)
+            # The encoders gain by guesses at chance. If they gained by wrong ones, the batches
+            # would swap places for ever and never mix.
+            logs = weights @ log_guesses(points)
+            chance = logs.new_zeros(len(logs)).index_add(0, classes, weights)
+            loss = loss - warmth * self.plan.loss_weights["adversary"] * (logs @ chance)
         self.optimiser.step(loss, rate)
 
     def validation(self) -> float:
@@ -131,7 +138,7 @@ class Trainer:
         network.generator.manual_seed(0)
         with network.torch.no_grad():
             parts = np.array_split(self.held_out, -(-len(self.held_out) // self.plan.batch_size))
-            total = sum(float(self._loss(rows, True)[0].double().sum()) for rows in parts)
+            total = sum(float(self._loss(rows, whole=True)[0].double().sum()) for rows in parts)
         network.generator.set_state(state)
         if not np.isfinite(total):
             raise InputError(
