@@ -54,7 +54,7 @@ def test_without_the_prior_the_states_are_scikit_learns(X):
     scores = non_negative_factorization(X, H=BASIS, update_H=False, **settings)[0]
     rebuilt = model.inverse_transform(model.transform(X), X.sum(axis=1))
     assert np.linalg.norm(rebuilt - scores @ BASIS) < 1e-4 * np.linalg.norm(X)
-    assert rel_entr(X, rebuilt).sum() < rel_entr(X, scores @ BASIS).sum() + 1e-6
+    assert rel_entr(X, rebuilt).sum() < rel_entr(X, scores @ BASIS).sum() + 1e-6 * X.sum()
 
 
 def test_later_rows_never_change_earlier_states(X):

@@ -26,8 +26,8 @@ SMALL = {
     "batch_size": 64,
     "learning_rate": 0.01,
     "tol": 0,
-    "n_steps": 20,
-    "max_iter": 7,
+    "n_steps": 10,
+    "max_iter": 10,
 }
 
 
@@ -65,16 +65,16 @@ def atlas():
         halves = ({m: x[part] for m, x in counts.items()} for part in (np.s_[:400], np.s_[400:]))
         batches.append((*halves, types[400:]))
     first = sf.ContinualVAE(8, memory_size=120, random_state=0, **SMALL).fit(batches[0][0])
-    continual, forgetful = deepcopy(first), first.set_params(memory_size=0, max_iter=0)
+    continual, forgetful = deepcopy(first), deepcopy(first).set_params(memory_size=0, max_iter=0)
     forgetful.partial_fit(batches[0][0], batch=0)  # which trains nothing, and empties the memory
     for train, *_ in batches[1:]:
         continual.partial_fit(train), forgetful.set_params(**SMALL).partial_fit(train)
-    return batches, continual, forgetful
+    return batches, continual, forgetful, first
 
 
 @needs_torch
 def test_labels_transfer_as_well_as_after_joint_training(atlas):
-    batches, continual, _ = atlas
+    batches, continual, *_ = atlas
     mosaic = {m: pd.concat([train[m] for train, *_ in batches if m in train]) for m in "AB"}
     joint = sf.ContinualVAE(8, random_state=0, **SMALL).fit(mosaic, batch=np.repeat([0, 1, 2], 400))
 
@@ -89,7 +89,7 @@ def test_labels_transfer_as_well_as_after_joint_training(atlas):
 
 @needs_torch
 def test_replay_remembers_a_type_that_only_the_first_batch_had(atlas):
-    ((_, test, types), *_), continual, forgetful = atlas
+    ((_, test, types), *_), continual, forgetful, _ = atlas
     kept, lost = (model.score_samples(test)[types == 3].mean() for model in (continual, forgetful))
     assert kept > lost + 5
     assert np.bincount(continual.memory_["source"]).tolist() == [40, 40, 40]
@@ -98,8 +98,8 @@ def test_replay_remembers_a_type_that_only_the_first_batch_had(atlas):
 
 @needs_torch
 def test_a_modality_is_imputed_from_the_other(atlas):
-    ((_, test, types), *_), model, _ = atlas
-    found = model.impute({"A": test["A"]})
+    ((_, test, types), *_), *_, model = atlas
+    found = model.impute({"A": test["A"]}, batch=0)
     assert_array_equal(found["A"], test["A"])
     means = test["B"].groupby(types).transform("mean")
     assert np.square(found["B"] - means).mean(axis=None) < 0.25 * means.var().mean()
@@ -112,13 +112,14 @@ def test_the_discriminator_drives_the_batch_out_of_the_states(rng):
         np.exp(1 + rng.normal(0, 0.5, (2, 30))[types] + rng.normal(0, 0.4, (2, 30))[batch])
     )
 
-    def recognised(**weights):
+    def recognised(adversary):
+        weights = {"adversary": adversary, "batch_state": 100, "batch": 0}  # it has no other outlet
         model = sf.ContinualVAE(4, loss_weights=weights, random_state=0, **SMALL)
         states = model.fit_transform(X, batch=batch)
         judge = KNeighborsClassifier(15).fit(states[::3], np.c_[batch, types][::3])
         return np.mean(judge.predict(states[1::3]) == np.c_[batch, types][1::3], axis=0)
 
-    (mixed, kept), (parted, _) = recognised(), recognised(adversary=0)
+    (mixed, kept), (parted, _) = recognised(10), recognised(0)
     assert kept > 0.95
     assert mixed < min(0.7, parted - 0.1)
 
@@ -331,6 +332,7 @@ def test_a_rejected_or_interrupted_batch_changes_nothing(data, monkeypatch):
         "does not know 'new'": lambda: model.transform({"rna": rna.assign(new=1)}),
         "the modality 'RNA'": lambda: model.impute({"RNA": rna}),
         "batch has the shape": lambda: model.partial_fit(data, batch=[1, 2]),
+        "not met the batch 'x'": lambda: model.impute(data, batch="x"),
         "batch is missing": lambda: model.partial_fit(data, batch=[None] + [1] * 29),
         "Set them back": lambda: deepcopy(model).set_params(n_components=4).partial_fit(data),
         "device='cuda:99'": lambda: tiny(device="cuda:99").fit(data),

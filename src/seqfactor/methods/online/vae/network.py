@@ -58,7 +58,7 @@ class Network:
         self.weights = {name: self.tensor(array) for name, array in weights.items()}
 
     def tensor(self, array: Array) -> Tensor:
-        array = np.require(array, np.float32 if array.dtype.kind == "f" else None, "CW")
+        array = np.require(array, "f" if array.dtype.kind == "f" else "q", ["C", "W"])
         return self.torch.as_tensor(array, device=self.device)
 
     def draw(self, kind: str, *shape: int) -> Tensor:
