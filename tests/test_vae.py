@@ -112,16 +112,15 @@ def test_the_discriminator_drives_the_batch_out_of_the_states(rng):
         np.exp(1 + rng.normal(0, 0.5, (2, 30))[types] + rng.normal(0, 0.4, (2, 30))[batch])
     )
 
-    def recognised(adversary):
+    def distances(adversary):
         weights = {"adversary": adversary, "batch_state": 100, "batch": 0}  # it has no other outlet
         model = sf.ContinualVAE(4, loss_weights=weights, random_state=0, **SMALL)
         states = model.fit_transform(X, batch=batch)
-        judge = KNeighborsClassifier(15).fit(states[::3], np.c_[batch, types][::3])
-        return np.mean(judge.predict(states[1::3]) == np.c_[batch, types][1::3], axis=0)
+        return np.linalg.norm((2 * np.array([batch, types]) - 1) @ states / 200, axis=1)
 
-    (mixed, kept), (parted, _) = recognised(10), recognised(0)
-    assert kept > 0.95
-    assert mixed < min(0.7, parted - 0.1)
+    between_batches, between_types = distances(100) / distances(0)
+    assert between_batches < 0.5
+    assert between_types > 0.9
 
 
 def through(weights, name, x):
@@ -376,6 +375,7 @@ def test_the_manual_and_the_commands(data, run, monkeypatch):
     found = {"sf": sf, "rna": rna, "protein": rna.add_prefix("CD"), "later": rna.assign(new=1)}
     exec(re.findall(r"```py\n(.*?)```", text, re.DOTALL)[0], found)
     assert found["model"].converged_
+    assert len(sf.plot(found["model"]).axes) == 3
     assert (found["states"].shape, found["proteins"].shape) == ((30, 8), (30, 6))
     rna.to_csv("rna.csv")
     pd.Series(["a", "b"] * 15, rna.index, name="donor").to_csv("donors.csv")
