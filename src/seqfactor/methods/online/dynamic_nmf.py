@@ -326,7 +326,7 @@ class DynamicNMF(Scores, Dynamic):
         """The states before the table and of its rows, and how many of those did not settle."""
         past = self.start_ if place is None else place[0]
         states = np.vstack([past, np.empty((len(table), self.n_components_))])
-        table, columns = (np.require(a, float, "CW") for a in (table, self.components_.T))
+        table, columns = (np.require(a, float, ["C", "W"]) for a in (table, self.components_.T))
         settings = float(self.prior_power), int(self.n_filter_iter)
         return states, filter_states(table, columns, _as_effects(self.dynamics_), *settings, states)
 
