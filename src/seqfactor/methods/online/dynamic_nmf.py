@@ -167,7 +167,7 @@ class DynamicNMF(Scores, Dynamic):
         states, n_lags = self._states(table, place), len(self.start_)
         found = line.table(states[n_lags:].astype(dtype), component_names(self.n_components_))
         last, line = states[-n_lags:].copy(), tail(line, self.timelines_[0], place and place[1])
-        vars(self).update(
+        self.__dict__.update(  # at once, so that an interruption leaves no half of it
             filtering_place_=(last, line), states_=[last], timelines_=[line], several_=False
         )
         return found
@@ -346,7 +346,7 @@ class DynamicNMF(Scores, Dynamic):
         values, line, single = self._one_sequence(X, self.timelines_[0])
         if place is not None and self.order is not None:
             joined = after(place[1], line)
-            line, place = joined or line, joined and place
+            line, place = (line, None) if joined is None else (joined, place)
         return as_tables([line.spread(values)])[0], line, place, "float32" if single else "float64"
 
     def _one_sequence(self, given: Any, known: Timeline | None) -> tuple[Array, Timeline, bool]:

@@ -249,7 +249,7 @@ class ContinualVAE(Scores, Estimator):
         measured = np.average(cells.panels.sum(axis=1), weights=cells.sizes)
         self.loss_weights_ = scaled_weights(float(measured)) | (self.loss_weights or {})
         settings = {name: getattr(self, name) for name in Schedule.__annotations__}
-        plan = Schedule(**settings | {"loss_weights": self.loss_weights_})
+        plan = replace(Schedule(**settings), loss_weights=self.loss_weights_)
         network = self._network(int(rng.integers(2**62)))
         self.weights_, history, converged = Trainer(network, cells, len(new), plan, rng).run()
         record(self, history, converged or not self.max_iter, "Raise max_iter.")

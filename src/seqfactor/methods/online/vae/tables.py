@@ -155,7 +155,7 @@ def gathered(
 
 
 def _batch_of_each(X: Any, batch: Any, labels: Labels) -> Any:
-    cells = labels.indexes[0]
+    cells: Any = labels.indexes[0]
     if isinstance(batch, str):
         tables = X.values() if isinstance(X, Mapping) else [X]
         notes = [x.obs for x in tables if isinstance(getattr(x, "obs", None), pd.DataFrame)]
