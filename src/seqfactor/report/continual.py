@@ -41,7 +41,7 @@ def plot_memory(model: Any) -> Figure:
     titles = "States: batches should mix", "Batch effects: batches should part"
     with style():
         figure = NotebookFigure(figsize=(10.5, 3.4), layout="constrained")
-        *maps, curve = np.ravel(figure.subplots(1, 3 if len(rows) else 1))
+        *maps, curve = figure.subplots(1, 3 if len(rows) else 1, squeeze=False)[0]
         for ax, points, title in zip(maps, np.hsplit(memory["latent"][rows], [rank]), titles):
             points = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)])
             plane = points @ np.linalg.eigh(points.T @ points)[1][:, [-1, -2]]
