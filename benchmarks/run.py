@@ -20,6 +20,7 @@ import distances
 import dynamic_baselines
 import dynamics
 import family
+import filters
 import footprint
 import forecasts
 import hankel
@@ -33,6 +34,7 @@ import public
 import ranks
 import rhythms
 import rooms
+import scale
 import separators
 import shifts
 import spectra
@@ -75,6 +77,8 @@ SECTIONS |= {"ssspy": separators.against_ssspy, "notes": separators.against_skle
 SECTIONS |= {"minutes": separators.ten_minutes}
 SECTIONS |= {"onlinepca": streams.against_sklearn, "onlinepls": streams.pls}
 SECTIONS |= {"onlinetucker": streams.tucker, "stochasticcp": streams.cp}
+SECTIONS |= {"filters": filters.report, "disk": scale.larger_than_memory}
+SECTIONS |= {"sparsepca": scale.against_sklearn, "workers": scale.workers}
 if public.FOLDER.is_dir():
     SECTIONS["rooms"] = partial(rooms.report, public.FOLDER)
     SECTIONS["sniffs"] = partial(warps.sniffs, public.FOLDER)
