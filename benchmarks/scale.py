@@ -1,10 +1,13 @@
 """Data larger than memory, a large sparse matrix, and a Dask cluster."""
 
 import json
+import logging
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask.array as da
@@ -55,22 +58,17 @@ def _match(model, truth):
     return np.linalg.svd(np.linalg.qr(truth[1])[0].T @ model.factors_[1])[1].min()
 
 
-def larger_than_memory(seed, gigabytes=12):
-    cells, rng = gigabytes * 1e9 / 8, np.random.default_rng(seed)
-    side = round(cells ** (1 / 3))
-    jobs = {
-        (int(cells) // 1000, 1000): [
-            "sf.PCA(5).fit(X)",
-            "sf.PCA(5, solver='windowed').fit(X)",
-            "sf.analyze(path).model",
-        ],
-        (side, side, side): [
-            "sf.CP(5, random_state=0).fit(X)",
-            "sf.Tucker(5).fit(X)",
-            "sf.analyze(path).model",
-        ],
-        (int(cells) // 7500, 100, 75): ["sf.CP(5, random_state=0).fit(X)"],
-    }
+_TABLE, _CUBE, _LONG = (1_500_000, 1000), (1145, 1145, 1145), (200_000, 100, 75)
+FITS = {
+    _TABLE: ["sf.PCA(5).fit(X)", "sf.PCA(5, solver='windowed').fit(X)"],
+    _CUBE: ["sf.CP(5, random_state=0).fit(X)", "sf.Tucker(5).fit(X)"],
+    _LONG: ["sf.CP(5, random_state=0).fit(X)"],
+}
+ANALYSES = {_LONG: ["sf.analyze(path).model"]}
+
+
+def larger_than_memory(jobs, seed):
+    rng = np.random.default_rng(seed)
     yield "| Array | Call | Passes | Time (s) | Allocated (GB) | Resident (GB) | Match with the truth |"
     yield "|---|---|--:|--:|--:|--:|--:|"
     for shape, calls in jobs.items():
@@ -114,7 +112,7 @@ def against_sklearn(seed):
         for rank in 10, 50:
             ours, model = timed(lambda: (m := sf.PCA(rank), m.fit_transform(X))[0])  # noqa: B023
             peers = {}
-            for solver in "arpack", "covariance_eigh":
+            for solver in ["arpack", "covariance_eigh"][: 2 if density < 0.05 else 1]:
                 peer = decomposition.PCA(rank, svd_solver=solver, tol=1e-3, random_state=0)
                 peers[timed(lambda: peer.fit_transform(X))[0]] = peer  # noqa: B023
             peer = peers[theirs := min(peers)]
@@ -138,6 +136,21 @@ def _planted_blocks(shape, rank, seed):
     return noise.map_blocks(block, dtype=float)
 
 
+def _fit_on_cluster(model, X):
+    """The seconds in all and in passes over the data, the passes, and the bytes sent."""
+    data, spent = sf.chunked(X), []
+
+    @contextmanager
+    def watch(total):
+        start = time.perf_counter()
+        yield
+        spent.append(time.perf_counter() - start)
+
+    ledger = data.values.ledger
+    ledger.watch = watch
+    return timed(lambda: model.fit(data))[0], sum(spent), len(spent), ledger.sent
+
+
 def workers(seed):
     jobs = [
         (sf.PCA(30), (400_000, 1000)),
@@ -146,6 +159,7 @@ def workers(seed):
         (sf.CP(10, random_state=0), (1600, 500, 500)),
     ]
     found = {}
+    logging.disable(logging.INFO)  # which a peer turns on
     for count in 1, 2:
         options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
         with (
@@ -156,15 +170,16 @@ def workers(seed):
             for k, (model, shape) in enumerate(jobs):
                 distributed.wait(X := _planted_blocks(shape, model.n_components, seed).persist())
                 model.fit(X[: len(X) // 8, :200])  # the workers import and compile
-                seconds = timed(lambda: model.fit(X), 8.0)[0]  # noqa: B023
-                model.fit(data := sf.chunked(X))
-                found[k, count] = seconds, model.n_passes_, data.values.ledger.sent
-                X = data = None  # so that the workers let go of it
-    yield "| Model | Array of 3.2 GB | Passes | MB sent per pass | One worker (s) | Two (s) | Ratio |"
-    yield "|---|---|--:|--:|--:|--:|--:|"
+                found[k, count] = min(_fit_on_cluster(model, X) for _ in range(2))
+                X = None  # so that the workers let go of it
+    yield "| Model | Array of 3.2 GB | Passes | MB sent per pass | One worker (s) | Two (s) | Ratio | In the passes alone | Client's own time (s) |"
+    yield "|---|---|--:|--:|--:|--:|--:|--:|--:|"
+    ratios = []
     for k, (model, shape) in enumerate(jobs):
-        (one, passes, sent), two = found[k, 1], found[k, 2][0]
+        (one, passing, passes, sent), (two, shared, *_) = found[k, 1], found[k, 2]
+        ratios.append(one / two)
         yield (
             f"| `{type(model).__name__}({model.n_components})` | {' x '.join(f'{n:,}' for n in shape)} | {passes} | "
-            f"{sent / passes / 1e6:.1f} | {one:.1f} | {two:.1f} | {one / two:.2f} |"
+            f"{sent / passes / 1e6:.1f} | {one:.1f} | {two:.1f} | {one / two:.2f} | {passing / shared:.2f} | {two - shared:.1f} |"
         )
+    yield verdict(ratios, 1.6)

@@ -117,8 +117,8 @@ class ContinualVAE(Scores, Estimator):
 
     References
     ----------
-    .. [1] Zhou et al. (2024), MIRACLE: continual integration of single-cell multimodal data.
-    .. [2] He et al. (2024), Nat. Biotechnol. 42, 1594.
+    .. [1] Zhou et al. (2024), MIRACLE, github.com/sc-miracle/miracle.
+    .. [2] He et al. (2024), MIDAS, Nature Biotechnology, doi:10.1038/s41587-023-02040-y.
     """
 
     n_components: PositiveInt = 32
