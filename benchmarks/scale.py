@@ -21,7 +21,7 @@ import seqfactor as sf
 from seqfactor.numerics.products import compose
 
 _WATCHED = """
-import json, resource, sys, threading, time, numpy as np, psutil, seqfactor as sf
+import json, threading, time, numpy as np, psutil, seqfactor as sf
 peak = [0]
 def watch():
     while True:
@@ -32,7 +32,7 @@ threading.Thread(target=watch, daemon=True).start()
 start, path = time.perf_counter(), {path!r}
 X = np.load(path, mmap_mode="r")
 model = {call}
-found = [time.perf_counter() - start, peak[0], resource.getrusage(0).ru_maxrss * 1024]
+found = [time.perf_counter() - start, peak[0]]
 sf.save(model, path + ".sqf")
 print(json.dumps(found))
 """
@@ -69,21 +69,19 @@ ANALYSES = {_LONG: ["sf.analyze(path).model"]}
 
 def larger_than_memory(jobs, seed):
     rng = np.random.default_rng(seed)
-    yield "| Array | Call | Passes | Time (s) | Allocated (GB) | Resident (GB) | Match with the truth |"
-    yield "|---|---|--:|--:|--:|--:|--:|"
+    yield "| Array | Call | Passes | Time (s) | Allocated (GB) | Match with the truth |"
+    yield "|---|---|--:|--:|--:|--:|"
     for shape, calls in jobs.items():
         with tempfile.TemporaryDirectory() as folder:
             truth = _written(path := str(Path(folder) / "X.npy"), shape, rng)
             for call in calls:
                 code = _WATCHED.format(path=path, call=call)
-                seconds, own, resident = json.loads(
-                    subprocess.check_output([sys.executable, "-c", code])
-                )
+                seconds, own = json.loads(subprocess.check_output([sys.executable, "-c", code]))
                 model = sf.load(path + ".sqf")
                 passes = "" if "analyze" in call else model.n_passes_
                 yield (
                     f"| {' x '.join(f'{n:,}' for n in shape)} | `{call.removeprefix('sf.').removesuffix('.model')}` | {passes} | "
-                    f"{seconds:.0f} | {own / 1e9:.2f} | {resident / 1e9:.2f} | {_match(model, truth):.4f} |"
+                    f"{seconds:.0f} | {own / 1e9:.2f} | {_match(model, truth):.4f} |"
                 )
 
 
