@@ -64,7 +64,7 @@ FITS = {
     _CUBE: ["sf.CP(5, random_state=0).fit(X)", "sf.Tucker(5).fit(X)"],
     _LONG: ["sf.CP(5, random_state=0).fit(X)"],
 }
-ANALYSES = {_LONG: ["sf.analyze(path).model"]}
+ANALYSES = {_LONG: ["sf.analyze(path, order=0).model"]}
 
 
 def larger_than_memory(jobs, seed):

@@ -64,6 +64,23 @@ def test_a_cluster_finds_the_same_factors_and_keeps_the_data(model, shape, on_cl
     assert data.values.ledger.sent < 0.1 * X.nbytes * data.n_passes
 
 
+@pytest.mark.parametrize("model", [sf.TICA(lag=7), sf.VAR(3), sf.DMD(4, n_lags=1)], ids=str)
+@pytest.mark.filterwarnings("ignore:The modes fit the data poorly")
+def test_lagged_pairs_cross_between_workers(model, on_cluster):
+    X = rhythmic(600, 8)
+    data = sf.chunked(on_cluster(X, (150, 8)), chunk_size=130)
+    ours, theirs = clone(model).fit(data), clone(model).fit(X)
+    method = "predict" if isinstance(model, sf.VAR) else "transform"
+    assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-6)
+
+
+def test_a_cluster_gives_the_same_verdicts(on_cluster):
+    X = rhythmic(300, 12)
+    found = sf.oscillation_test(on_cluster(X, (150, 12)))
+    assert "oscillation" in set(found["verdict"])
+    pd.testing.assert_frame_equal(found, sf.oscillation_test(X), atol=1e-6)
+
+
 def die_once(block, mark):
     """Kill this worker at the ninth call, which is in the middle of a fit."""
     with open(mark, "a") as file:

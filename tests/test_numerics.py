@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 
+import seqfactor as sf
 from seqfactor.core import progress
 from seqfactor.core.driver import Driver
 from seqfactor.numerics.blocks import Free, NonNegative
@@ -108,4 +109,12 @@ def test_progress_shows_on_long_work_only(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(progress, "PATIENCE", 0)
     Driver(5, 0).run(SlowQuadratic(), [np.ones(2)])
+    assert "Fitting" in capsys.readouterr().err
+
+
+def test_progress_spans_the_passes_of_a_fit(monkeypatch, capsys, rng):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    sf.PCA(2).fit(sf.chunked(rng.normal(size=(40, 5)), chunk_size=10))
     assert "Fitting" in capsys.readouterr().err

@@ -1,7 +1,7 @@
 """What every estimator shares."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from seqfactor.core.labels import Labels
 from seqfactor.core.parameters import check_fields
+from seqfactor.core.progress import Progress
 
 
 class Estimator(BaseEstimator):
@@ -24,7 +25,9 @@ class Estimator(BaseEstimator):
         copy: Any = object.__new__(type(self))
         state = self._fitted_state()
         vars(copy).update({key: value for key, value in vars(self).items() if key not in state})
-        yield copy
+        # A fit by chunks is many short passes, none of which would show a bar of its own.
+        with Progress("Fitting") if getattr(self, "by_chunks", False) else nullcontext():
+            yield copy
         self.__dict__ = vars(copy)
 
     def _check_fitted(self) -> None:

@@ -45,7 +45,11 @@ class Progress:
             self._task = self._bar.add_task("", total=self.total)
             self._bar.start()
         text = f"{self.description} (step {inner.done:,})"
-        self._bar.update(self._task, description=text, completed=self.done)
+        shown = self if self.total else inner
+        if shown.total is None:
+            self._bar.update(self._task, description=text)
+        else:
+            self._bar.update(self._task, description=text, total=shown.total, completed=shown.done)
 
     def __exit__(self, *_: object) -> None:
         _outermost.reset(self._token)
