@@ -288,3 +288,38 @@ def test_what_cannot_go_by_chunks_is_explained():
     for arguments, message in [((iter([X]),), "read again"), ((X, "lots"), "memory='lots'")]:
         with pytest.raises(sf.InputError, match=message):
             sf.chunked(*arguments)
+
+
+def shares(rows):
+    return rows / rows.sum(axis=tuple(range(1, rows.ndim)), keepdims=True)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("model", "shape"), [(sf.PCA(2), (20, 90)), (sf.Tucker(2), (9, 30, 12))], ids=str
+)
+def test_a_transform_sees_whole_rows_however_the_model_cuts(model, shape, lazy):
+    X = np.asfortranarray(data(shape))
+    given = pytest.importorskip("dask.array").from_array(X, 16) if lazy else X
+    given = sf.chunked(given, chunk_size=8, transform=shares)
+    assert_same(model, shares(X), given)
+    assert_same(model, shares(X), sf.chunked(given, chunk_size=7))
+
+
+def test_two_reordered_axes_are_matched():
+    X = xr.DataArray(data((12, 9, 8)), {"a": range(12), "b": range(9), "c": range(8)})
+    model = sf.CP(2, sample_axis=2, **SEEDED).fit(X)
+    reordered = sf.chunked(X[::-1, ::-1].copy(), chunk_size=5)
+    assert_allclose(model.transform(reordered), model.transform(X))
+
+
+def test_a_sparse_file_is_not_loaded_to_cut_it_another_way(tmp_path):
+    X = data((20_000, 40), "positive")
+    path = saved("csc_h5ad", X, tmp_path)[0]
+    given, expected = sf.chunked(path, "4MB"), sf.PCA(2).fit(scipy.sparse.csr_array(X))
+    tracemalloc.start()
+    found = sf.PCA(2).fit(given)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6
+    assert_allclose(found.components_, expected.components_, atol=1e-6)

@@ -194,12 +194,10 @@ def _refuse_infinite(values: Any, labels: Labels) -> None:
 
 
 def _track(values: Any, line: Timeline) -> Track | None:
-    """The data on their grid, unless that takes sorting them, or a `transform` of other rows."""
+    """The data on their grid, unless that takes sorting them."""
     if line.places is not None and (np.diff(line.places) < 0).any():
         return None
     if isinstance(values, ChunkedData):
-        if values.chunks.steps and values.chunks.axis != line.axis:
-            return None
         own = values.chunks.along(line.axis)
     else:
         filled = getattr(values, "filled", values)

@@ -55,7 +55,8 @@ def chunked(
         The positions in a chunk, which else follow from the budget, or from Dask's own chunks.
     transform : function, optional
         It gets a float64 copy of some whole rows, as an array or a SciPy sparse array, and returns
-        one of the same shape. Each row's result may depend on that row alone.
+        one of the same shape. Each row's result may depend on that row alone. Where a model reads
+        by columns, each chunk then costs a pass, unless this is a NumPy ufunc.
     **reading
         For a file, the options of `read`.
 
@@ -87,7 +88,10 @@ def chunked(
     ledger = ledger_for(memory, chunk_size)
     chunks = chunks_of(source.source if isinstance(source, Chunks) else source, ledger)
     if isinstance(source, Chunks):
-        chunks = replace(chunks, steps=source.steps, density=source.density)
+        chunks = chunks.along(source.stored_axis) if source.pinned else chunks
+        chunks = replace(chunks, steps=source.steps, density=source.density, pinned=source.pinned)
     if transform is not None:
-        chunks = chunks.along(0).through(partial(_transformed, transform))
+        by_rows = not isinstance(transform, np.ufunc)
+        chunks = chunks.along(0) if by_rows else chunks
+        chunks = chunks.through(partial(_transformed, transform), pins=by_rows)
     return Placed(chunks, labels, X.described if isinstance(X, Placed) else described(X, labels))

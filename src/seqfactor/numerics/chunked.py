@@ -231,7 +231,7 @@ class ChunkedData(CompleteData):
     def take(self, positions: Array, axis: int) -> ChunkedData:
         """The same slices along ``axis``, in another order."""
         chunks = self.chunks if axis != self.chunks.axis else self.chunks.along(int(axis == 0))
-        return ChunkedData(chunks.through(partial(_taken, positions, axis)))
+        return ChunkedData(chunks.through(partial(_taken, positions, axis), pins=True))
 
 
 def _of_unfolding(block: Any, *arguments: Any) -> Array:

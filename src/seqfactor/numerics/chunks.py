@@ -45,6 +45,14 @@ def dense(block: Any) -> Array:
     return block.toarray() if scipy.sparse.issparse(block) else block
 
 
+def stacked(blocks: Sequence[Any], axis: int) -> Any:
+    if len(blocks) == 1:
+        return blocks[0]
+    if scipy.sparse.issparse(blocks[0]):
+        return (scipy.sparse.hstack if axis else scipy.sparse.vstack)(blocks, "csr")
+    return np.concatenate(blocks, axis)
+
+
 def read(source: Any, where: Where) -> Any:
     block = source[where]
     return scipy.sparse.csr_array(block) if scipy.sparse.issparse(block) else np.asarray(block)
@@ -88,6 +96,7 @@ class Chunks:
     density: float | None = None  # the share of the cells that are stored, if the source is sparse
     steps: tuple[Step, ...] = ()
     chosen: tuple[slice, ...] | None = None
+    pinned: bool = False  # whether a step is right only for chunks along this axis
 
     @property
     def _is_turned(self) -> bool:
@@ -120,21 +129,31 @@ class Chunks:
             height = max(height // own[self.stored_axis], 1) * own[self.stored_axis]
         return runs(length, self.ledger.height or height)
 
-    def through(self, step: Step, fills: bool = False) -> Self:
+    def through(self, step: Step, fills: bool = False, pins: bool = False) -> Self:
         """A view whose chunks are ``step(chunk, its slices)``, of the same shape.
 
-        A step that ``fills`` a sparse chunk needs as small a one as dense data do.
+        A step that ``fills`` a sparse chunk needs as small a one as dense data do. One that
+        needs all of the other axes ``pins`` the cut.
         """
-        return replace(self, steps=(*self.steps, step), density=None if fills else self.density)
+        density, pinned = None if fills else self.density, self.pinned or pins
+        return replace(self, steps=(*self.steps, step), density=density, pinned=pinned)
 
     @property
     def T(self) -> Self:
         return self.through(_turned)
 
     def along(self, axis: int) -> Self:
-        """The same array, cut along another axis. If it is sparse, each chunk costs a pass."""
+        """The same array, cut along another axis. If sparse or pinned, a chunk costs a pass."""
+        if axis == self.axis:
+            return self
+        # AnnData would load a whole sparse matrix to slice it across its compressed axis.
+        if self.pinned or (hasattr(self.source, "group") and hasattr(self.source, "format")):
+            return type(self)(self._as_source(), self.ledger, axis, self.density)
         stored = len(self.shape) - 1 - axis if self._is_turned else axis
-        return self if axis == self.axis else replace(self, stored_axis=stored, chosen=None)
+        return replace(self, stored_axis=stored, chosen=None)
+
+    def _as_source(self) -> Any:
+        return _Across(self, self.shape, self.dtype)
 
     def only(self, spans: Sequence[slice]) -> Self:
         """A view that visits only these runs along the axis."""
@@ -201,6 +220,20 @@ class Chunks:
     def load(self) -> Any:
         """The whole array in memory, sparse if it is stored so."""
         return self.fetch(slice(0, self.shape[self.axis]))
+
+
+@dataclass(frozen=True)
+class _Across:
+    """A view as a source. Any slice of it is pieced together from the view's own chunks."""
+
+    view: Chunks
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, where: Where) -> Any:
+        axis = self.view.axis
+        rest = (*where[:axis], slice(None), *where[axis + 1 :])
+        return stacked(self.view.only([where[axis]]).each(lambda b: b[rest].copy()), axis)
 
 
 @dataclass(frozen=True)

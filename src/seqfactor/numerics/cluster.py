@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse
 from dask.sizeof import sizeof
 
-from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, read, worked
+from seqfactor.numerics.chunks import Chunks, Ledger, Where, added, read, stacked, worked
 from seqfactor.numerics.products import Array
 
 _WORTH = 2**22  # cells in a chunk
@@ -41,12 +41,8 @@ def _constant(value: Any) -> Any:
 
 
 def _task(pieces: list[Any], axis: int, where: Where, steps: Any, job: Any, *own: Any) -> Any:
-    first, *others = (read(piece, (slice(None),) * piece.ndim) for piece in pieces)
-    if others:
-        stack = scipy.sparse.hstack if axis else scipy.sparse.vstack
-        sparse = scipy.sparse.issparse(first)
-        first = stack([first, *others], "csr") if sparse else np.concatenate([first, *others], axis)
-    return worked(first, where, steps, job[0], *own, *job[1])
+    block = stacked([read(piece, (slice(None),) * piece.ndim) for piece in pieces], axis)
+    return worked(block, where, steps, job[0], *own, *job[1])
 
 
 def _cut(block: Any, axis: int, start: int, stop: int) -> Any:
@@ -94,7 +90,14 @@ class DaskChunks(Chunks):
         meta = np.empty((0,) * len(sizes), source.dtype)
         meta = meta if density is None else scipy.sparse.csr_array(meta)
         array = dask.array.from_array(_Source(source), sizes, name=False, meta=meta, asarray=False)
-        return cls(array, chunks.ledger, axis, density, chunks.steps)
+        return cls(array, chunks.ledger, axis, density, chunks.steps, pinned=chunks.pinned)
+
+    def _as_source(self) -> Any:
+        blocks, shape = [], list(self.shape)
+        for span, task in zip(self.spans, self.tasks(_as_it_is)):
+            shape[self.axis] = span.stop - span.start
+            blocks.append(dask.array.from_delayed(task, tuple(shape), float))
+        return dask.array.concatenate(blocks, self.axis)
 
     def _blocks(self) -> tuple[Array, list[Any]]:
         """The edges of the chunks, and their tasks. They stay on the workers if they fit."""

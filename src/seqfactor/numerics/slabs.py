@@ -67,7 +67,7 @@ def _slab(table: Table, shape: list[int], axis: int, span: slice) -> Any:
     values, own = table.values, axis + (axis >= table.axis)
     if not isinstance(values, Chunks):
         found = cut(values, own, span)
-    elif values.steps or values.density:  # these need whole rows, so each slab costs a pass
+    elif values.pinned or values.density:  # these need whole rows, so each slab costs a pass
         found = np.concatenate(values.fold(_listed, own, span), table.axis)
     else:
         found = np.concatenate(values.along(own).only([span]).fold(_listed, own, slice(None)), own)
