@@ -323,3 +323,14 @@ def test_a_sparse_file_is_not_loaded_to_cut_it_another_way(tmp_path):
     tracemalloc.stop()
     assert peak < 8e6
     assert_allclose(found.components_, expected.components_, atol=1e-6)
+
+
+def test_chunks_mean_what_they_do_in_memory(tmp_path):
+    X = data((60, 9), "gaps")
+    masked = np.ma.array(np.nan_to_num(X, nan=1e3), mask=np.isnan(X))
+    assert_same(sf.PCA(2), X, sf.chunked(masked, chunk_size=25))
+    X = data((300, 90), "sparse")
+    halves = X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr
+    assert_same(sf.PCA(2), X, sf.chunked(scipy.sparse.csr_array(halves, X.shape), chunk_size=99))
+    copy = saved("npy", X.toarray(), tmp_path)[1].copy()
+    assert_same(sf.PCA(2), X, sf.chunked(copy, "100kB"))

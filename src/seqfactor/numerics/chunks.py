@@ -55,7 +55,15 @@ def stacked(blocks: Sequence[Any], axis: int) -> Any:
 
 def read(source: Any, where: Where) -> Any:
     block = source[where]
-    return scipy.sparse.csr_array(block) if scipy.sparse.issparse(block) else np.asarray(block)
+    if isinstance(block, np.ma.MaskedArray):
+        return np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    if not scipy.sparse.issparse(block):
+        return np.asarray(block)
+    block = scipy.sparse.csr_array(block)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block
 
 
 def _turned(block: Any, where: Where) -> Any:
@@ -75,7 +83,8 @@ def _forget(source: Any) -> None:
     if isinstance(source, np.memmap) and source.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
         while isinstance(source, np.ndarray):
             source = source.base
-        source.madvise(mmap.MADV_DONTNEED)
+        if isinstance(source, mmap.mmap):  # a copy of a map keeps its class
+            source.madvise(mmap.MADV_DONTNEED)
 
 
 def runs(length: int, height: int) -> tuple[slice, ...]:
