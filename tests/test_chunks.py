@@ -334,3 +334,12 @@ def test_chunks_mean_what_they_do_in_memory(tmp_path):
     assert_same(sf.PCA(2), X, sf.chunked(scipy.sparse.csr_array(halves, X.shape), chunk_size=99))
     copy = saved("npy", X.toarray(), tmp_path)[1].copy()
     assert_same(sf.PCA(2), X, sf.chunked(copy, "100kB"))
+
+
+def test_netcdf_stays_unread_and_keeps_its_axes(tmp_path):
+    path = saved("nc", X := data((60, 9)), tmp_path)[0]
+    with xr.open_dataarray(path, engine="h5netcdf") as opened:
+        assert_same(sf.PCA(2), X, sf.chunked(opened, chunk_size=25))
+        assert not opened.variable._in_memory
+    with pytest.raises(sf.InputError, match="--transpose"):
+        sf.chunked(path, axes="gene,cell")

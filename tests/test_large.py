@@ -162,3 +162,13 @@ def test_backed_counts_keep_their_metadata(tmp_path, monkeypatch, rng):
     assert_allclose(
         result.model.components_, sf.PCA(1).fit(np.log1p(counts)).components_, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_sparse_data_are_not_made_dense_beyond_the_budget(in_file, tmp_path, rng):
+    X = scipy.sparse.random_array((400, 200), density=0.02, rng=rng).tocsr()
+    cells = pytest.importorskip("anndata").AnnData(X)
+    cells.write_h5ad(path := tmp_path / "X.h5ad")
+    result = sf.analyze(path if in_file else cells, None, 1, model="pca", memory="200kB")
+    assert "chunk" in result.choices["Size"]
+    assert_allclose(result.model.weights_, sf.PCA(1).fit(X).weights_)

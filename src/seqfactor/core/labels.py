@@ -143,7 +143,8 @@ def split_labels(X: Any) -> tuple[Any, Labels]:
         return _frame_values(X), _table_labels(X.index, X.columns)
     if is_instance(X, "xarray", "DataArray"):
         indexes = tuple(X.indexes.get(name) for name in X.dims)
-        return X.data, Labels("xarray", X.shape, X.dims, indexes)
+        unread = "source" in X.encoding and X.chunks is None and not X.variable._in_memory
+        return X.variable if unread else X.data, Labels("xarray", X.shape, X.dims, indexes)
     if is_instance(X, "xarray", "Dataset"):
         raise InputError(f"A Dataset holds several arrays. Pick one of {listing(X.data_vars)}.")
     if is_instance(X, "anndata", "AnnData"):

@@ -55,6 +55,8 @@ def is_stored(X: Any) -> bool:
     """Whether ``X`` is an array on disk or with Dask, or only acts like one."""
     if isinstance(X, np.ndarray):
         return isinstance(X, np.memmap)
+    if is_instance(X, "xarray", "Variable"):
+        return X.chunks is None
     kinds = [("dask.array", "Array"), ("h5py", "Dataset"), ("zarr", "Array")]
     kinds += [("anndata.abc", "CSRDataset"), ("anndata.abc", "CSCDataset")]
     return isinstance(X, Chunks) or any(is_instance(X, *kind) for kind in kinds)

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib import import_module
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ def _values(handle: Handle, options: Options) -> Any:
     size = size_of(chunks_of(handle, ledger_for()))
     if (
         options.over is not None
-        and size > options.over
+        and 8 * prod(handle.shape) > options.over  # reading makes a sparse one dense
         and len(handle.shape) > 1
         and handle.dtype.kind in "biuf"
     ):
@@ -151,7 +152,12 @@ def _netcdf(path: Path, options: Options) -> xr.DataArray:
         array = dataset[name].copy(data=np.asarray(values)).load()
     if options.axes and set(options.axes) != set(array.dims):
         raise InputError(f"The file names its own axes: {listing(array.dims, 10)}. Drop --axes.")
-    return array.transpose(*options.axes) if options.axes and not options.left else array
+    if options.left and options.axes and tuple(options.axes) != array.dims:
+        raise InputError(
+            f"A file that stays on disk keeps its order of axes, {listing(array.dims, 10)}. Drop "
+            "--axes; --transpose reverses them."
+        )
+    return array.transpose(*options.axes) if options.axes else array
 
 
 def _zarr(path: Path, options: Options) -> xr.DataArray:

@@ -3,20 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import prod
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from seqfactor.core.errors import InputError
 from seqfactor.core.labels import as_array, split_labels, unwrap
-from seqfactor.core.storage import (
-    MEMORY,
-    Placed,
-    in_bytes,
-    is_stored,
-    size_of,
-)
+from seqfactor.core.storage import MEMORY, Placed, in_bytes, is_stored
 from seqfactor.io.chunking import chunked
 from seqfactor.io.handles import extra
 from seqfactor.io.reading import read_or_leave
@@ -62,9 +58,10 @@ class Site:
             X = chunked(X, self.memory) if isinstance(X, Placed) else X
         if not isinstance(X, Placed):
             source = split_labels(X)[0]
-            if is_stored(source) or self.scheduler or self.device:
+            sparse = scipy.sparse.issparse(source) and source.ndim == 2
+            if is_stored(source) or sparse or self.scheduler or self.device:
                 lazy = chunked(X, self.memory)
-                large = size_of(lazy.values) > budget or type(lazy.values) is not Chunks
+                large = 8 * prod(lazy.shape) > budget or type(lazy.values) is not Chunks
                 X = lazy if large or self.scheduler or self.device else X
         if self.scheduler and type(X.values) is Chunks:
             from seqfactor.numerics.cluster import DaskChunks
