@@ -343,3 +343,15 @@ def test_netcdf_stays_unread_and_keeps_its_axes(tmp_path):
         assert not opened.variable._in_memory
     with pytest.raises(sf.InputError, match="--transpose"):
         sf.chunked(path, axes="gene,cell")
+
+
+def test_late_chunks_are_checked_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("seqfactor.numerics.chunks._CHUNK", 2000)
+    X = data((100, 12))
+    X[-1, 3] = -999
+    with pytest.raises(sf.InputError, match="--missing -999"):
+        sf.PCA(2).fit(sf.chunked(saved("npy", X, tmp_path)[0]))
+    path = saved("zarr", X, tmp_path)[0]
+    (path / "c/5/0").write_bytes(b"damaged")
+    with pytest.raises(sf.InputError, match=r"X\.zarr cannot be read"):
+        sf.PCA(2).fit(sf.chunked(path))

@@ -70,7 +70,15 @@ class Handle:
         raise AttributeError(name)
 
     def __getitem__(self, where: Any) -> Any:
-        return self.array[where]
+        try:
+            found = self.array[where]
+            return found.values if isinstance(found, xr.Variable) else found
+        except InputError, MemoryError:
+            raise
+        except Exception as error:  # each decoder has its own kinds
+            raise InputError(
+                f"{self.way[1]} cannot be read, and may be damaged or cut short ({error})."
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, self.way
+        return type(self), self.way

@@ -24,6 +24,7 @@ from seqfactor.io.assemble import assemble
 from seqfactor.io.audio import AUDIO, read_audio
 from seqfactor.io.containers import ARRAY_READERS, SPREADSHEETS, sheet_as_text
 from seqfactor.io.delimited import Table, parse_table
+from seqfactor.io.handles import Handle
 from seqfactor.io.layout import find_layout
 from seqfactor.io.options import Options
 from seqfactor.numerics.chunks import Chunks, dense
@@ -123,15 +124,24 @@ def read_or_leave(path: FilePath, over: float | None, reading: dict[str, Any]) -
     return announced(array, path, sizes, options, bool(quiet))
 
 
+class _Checked(Handle):
+    """Each slice is searched, once, for a code for gaps that was not declared."""
+
+    def __getitem__(self, where: Any) -> Any:
+        block, seen = super().__getitem__(where), vars(self).setdefault("seen", set())
+        if where not in seen:
+            values = block if isinstance(block, np.ndarray) else block.data
+            if values.size:
+                mark_gaps(values, Options())
+            seen.add(where)
+        return block
+
+
 def _left_on_disk(options: Options) -> Chunks:
-    """Its first chunk shows whether it has a code for gaps that was not declared."""
-    chunks = chunks_of(options.left[0], ledger_for())
-    with decoding("an array"):
-        first = chunks.fetch(chunks.spans[0])
-    if chunks.density is None:
-        _with_gaps(options, first, ())
-    codes = replace(options, left=[], notes=[])
-    return chunks.through(partial(_with_gaps, codes), fills=True) if options.missing else chunks
+    if not options.missing:
+        return chunks_of(_Checked(*options.left[0].way), ledger_for())
+    step = partial(_with_gaps, replace(options, left=[], notes=[]))
+    return chunks_of(options.left[0], ledger_for()).through(step, fills=True)
 
 
 def _with_gaps(options: Options, block: Any, where: Any) -> Array:
