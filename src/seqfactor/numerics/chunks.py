@@ -133,6 +133,8 @@ class Chunks:
             prod(self.shape) // length * (8 if self.density is None else 16 * self.density + 0.01)
         )
         height = max(int(min(self.ledger.memory / 12, _CHUNK) / size), 1)
+        if isinstance(self.source, _Across):  # each costs a pass, so they are as large as can be
+            height = max(int(self.ledger.memory / 4 / size), 1)
         own = getattr(self.source, "chunks", None)  # HDF5 and Zarr unpack these whole
         if isinstance(own, tuple) and own[self.stored_axis] * size < self.ledger.memory / 4:
             height = max(height // own[self.stored_axis], 1) * own[self.stored_axis]
