@@ -355,3 +355,9 @@ def test_late_chunks_are_checked_too(tmp_path, monkeypatch):
     (path / "c/5/0").write_bytes(b"damaged")
     with pytest.raises(sf.InputError, match=r"X\.zarr cannot be read"):
         sf.PCA(2).fit(sf.chunked(path))
+
+
+def test_dask_need_not_know_its_shape():
+    X = data((60, 9))
+    lazy = pytest.importorskip("dask.array").from_array(X, (25, 9))
+    assert_same(sf.PCA(2), X[X[:, 0] > 0.5], sf.chunked(lazy[lazy[:, 0] > 0.5]))

@@ -26,6 +26,7 @@ def send(request):
     [
         (sf.PCA(3), (300, 40)),
         (sf.PCA(3, sample_axis=1), (600, 700)),
+        (sf.PCA(2, smooth=0.1), (700, 200)),
         (sf.NMF(3), (600, 200)),
         (sf.NMF(3, loss="kl"), (60, 20)),
         (sf.CP(3), (60, 50, 40)),

@@ -172,3 +172,16 @@ def test_sparse_data_are_not_made_dense_beyond_the_budget(in_file, tmp_path, rng
     result = sf.analyze(path if in_file else cells, None, 1, model="pca", memory="200kB")
     assert "chunk" in result.choices["Size"]
     assert_allclose(result.model.weights_, sf.PCA(1).fit(X).weights_)
+
+
+def test_a_device_takes_reordered_columns_and_tensors(run):
+    torch = pytest.importorskip("torch")
+    table = pd.DataFrame(rhythmic(60, 3), columns=["oak", "ash", "elm"])
+    sf.save(model := sf.PCA(2).fit(table), "m.sqf")
+    table.iloc[:, ::-1].to_csv("X.csv", index=False)
+    assert run("apply", "m.sqf", "X.csv", "--out", "s.csv", "--device", "cpu")[0] == 0
+    assert_allclose(sf.read("s.csv"), model.transform(table), atol=1e-6)
+    tensor = torch.tensor(table.to_numpy())
+    found = sf.analyze(tensor, None, 2, bootstrap=0, device="cpu").model
+    for other in found, sf.PCA(2).fit(tensor.to_sparse()):
+        assert_allclose(other.weights_, model.weights_)

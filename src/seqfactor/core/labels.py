@@ -349,7 +349,8 @@ def match(values: Any, labels: Labels, known: Labels, new_axis: int | None) -> t
                 f"The model does not know {listing(given[~given.isin(wanted)])} along {name!r}. "
                 f"It was fitted with {listing(wanted)}. Drop or rename the others."
             )
-        values = (as_array(values) if absent.any() else values).take(source_positions, axis)
+        values = as_array(values) if absent.any() or not hasattr(values, "take") else values
+        values = values.take(source_positions, axis)
         if absent.any():
             warn(f"The new data lack {listing(wanted[absent])} along {name!r}: taken as missing.")
             values = values.astype(np.result_type(values.dtype, np.float32), copy=False)

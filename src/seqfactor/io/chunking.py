@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from seqfactor.core.errors import InputError, listing
-from seqfactor.core.labels import described, split_labels
+from seqfactor.core.labels import described, split_labels, strip
 from seqfactor.core.parameters import POSITIVE_INT, optional
 from seqfactor.core.storage import Placed, chunks_of, ledger_for
 from seqfactor.io.reading import read_or_leave
@@ -78,8 +78,12 @@ def chunked(
     elif reading:
         raise InputError(f"{listing(reading)} is not an option of chunked, unless it reads a file.")
     source, labels = split_labels(X)
-    if scipy.sparse.issparse(source) and source.ndim == 2:
+    if scipy.sparse.issparse(source):
+        if source.ndim != 2:
+            raise InputError("chunked takes a sparse array of two axes. Pass this one as it is.")
         source = source if source.format == "csc" else source.tocsr()
+    elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
+        source = strip(source)[0]
     if not isinstance(source, Chunks) and not all(hasattr(source, name) for name in _ARRAY):
         raise InputError(
             f"chunked takes an array that can be read again, and got {type(X).__name__}. For "
@@ -94,4 +98,6 @@ def chunked(
         by_rows = not isinstance(transform, np.ufunc)
         chunks = chunks.along(0) if by_rows else chunks
         chunks = chunks.through(partial(_transformed, transform), pins=by_rows)
+    if labels.kind == "array" and not isinstance(X, Placed):
+        labels = replace(labels, shape=chunks.shape)  # Dask may not have known it
     return Placed(chunks, labels, X.described if isinstance(X, Placed) else described(X, labels))

@@ -113,10 +113,24 @@ class DeviceData(CompleteData):
         return DeviceData(self._matrix(self.shape[0]) - self._send(row))
 
 
+class DeviceGaps(MaskedData):
+    """Values and their mask, which stay on the device together."""
+
+    filled: DeviceData
+    mask: DeviceData
+
+    def transposed(self) -> DeviceGaps:
+        return DeviceGaps(self.filled.transposed(), self.mask.transposed())
+
+    def minus(self, row: Array) -> DeviceGaps:
+        values, seen = (part._matrix(self.shape[0]) for part in (self.filled, self.mask))
+        return DeviceGaps(DeviceData(values - self.filled._send(row) * seen), self.mask)
+
+
 def on_device(X: Any) -> StoredData | Array:
     """The array as data where it lies. One that is not finite, real numbers comes as NumPy's."""
     xp = array_namespace(X)
-    X = X.detach() if hasattr(X, "detach") else X
+    X = X.detach().to_dense() if hasattr(X, "detach") else X
     if X.ndim < 2 or 0 in X.shape or xp.isdtype(X.dtype, "complex floating"):
         return DeviceData._fetch(X)
     data = DeviceData(values := xp.astype(X, xp.float64, copy=False))
@@ -124,4 +138,4 @@ def on_device(X: Any) -> StoredData | Array:
         return data
     seen = ~xp.isnan(values)
     filled = DeviceData(xp.where(seen, values, xp.zeros((), dtype=xp.float64, device=data.device)))
-    return MaskedData(filled, DeviceData(xp.astype(seen, xp.float64)))
+    return DeviceGaps(filled, DeviceData(xp.astype(seen, xp.float64)))

@@ -38,7 +38,8 @@ _RUNS = 32  # along each axis that is cut down, so that neighbours stay together
 
 def takes(settings: dict[str, Any]) -> bool:
     """Whether these settings can do without the data in memory."""
-    others = (value for name, value in settings.items() if name not in USABLE)
+    given = settings | {"bootstrap": settings["bootstrap"] or None}
+    others = (value for name, value in given.items() if name not in USABLE)
     plain = modelling.model_name(settings["model"]) in ("auto", "pca", "nmf", "cp")
     return plain and settings["order"] != "infer" and not any(map(choose.asked, others))
 
@@ -94,7 +95,10 @@ def analyze_large(
     choose.check_colour(whole, settings["color"], choices)
     labels, positions = strip(whole)[1], _positions(whole.shape)
     if whole.ndim < 2 or min(whole.shape) < 2:
-        raise InputError("One series is analysed in memory. Raise --memory, or give a part of it.")
+        raise InputError(
+            "One series, or an array with an axis of length 1, is analysed in memory. Raise "
+            "--memory, or drop that axis."
+        )
     whole = whole.assign_coords({name: labels.index(d) for d, name in enumerate(whole.dims)})
     frame = whole.isel(dict(zip(whole.dims, positions)))
     raw = frame.copy(data=sample_of(placed.values, positions))
