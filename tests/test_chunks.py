@@ -361,3 +361,11 @@ def test_dask_need_not_know_its_shape():
     X = data((60, 9))
     lazy = pytest.importorskip("dask.array").from_array(X, (25, 9))
     assert_same(sf.PCA(2), X[X[:, 0] > 0.5], sf.chunked(lazy[lazy[:, 0] > 0.5]))
+
+
+def test_compressed_netcdf_is_cut_where_it_is_packed(tmp_path):
+    pytest.importorskip("h5netcdf")
+    packing = {"X": {"zlib": True, "chunksizes": (200, 5)}}
+    array = xr.DataArray(data((600, 12)), name="X")
+    array.to_netcdf(tmp_path / "X.nc", engine="h5netcdf", encoding=packing)
+    assert sf.chunked(tmp_path / "X.nc", "100kB").values.spans[0] == slice(0, 200)

@@ -26,7 +26,6 @@ def send(request):
     [
         (sf.PCA(3), (300, 40)),
         (sf.PCA(3, sample_axis=1), (600, 700)),
-        (sf.PCA(2, smooth=0.1), (700, 200)),
         (sf.NMF(3), (600, 200)),
         (sf.NMF(3, loss="kl"), (60, 20)),
         (sf.CP(3), (60, 50, 40)),
@@ -56,3 +55,9 @@ def test_bad_values_are_named(send):
         sf.PCA(1).fit(send(np.array([[1, np.inf], [2, 3]])))
     with pytest.raises(sf.InputError, match="Negative values"):
         sf.NMF(1).fit(send(np.array([[1, -1], [2, 3]])))
+
+
+def test_a_penalty_goes_with_gaps(send, rng):
+    X = with_gaps(planted((700, 200), 2, rng, 0.05)[0], 0.1, rng)
+    model = sf.PCA(2, smooth=0.1, tol=1e-2)
+    assert_allclose(clone(model).fit(send(X)).components_, model.fit(X).components_, atol=1e-6)

@@ -65,6 +65,8 @@ class Handle:
         return opener(path, key)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "chunks" and isinstance(self.array, xr.Variable):  # its own are only Dask's
+            return self.array.encoding.get("chunksizes") or self.array.encoding.get("chunks")
         if name in ("shape", "dtype", "chunks", "strides", "format", "group"):
             return getattr(self.array, name)
         raise AttributeError(name)
