@@ -288,3 +288,84 @@ def test_what_cannot_go_by_chunks_is_explained():
     for arguments, message in [((iter([X]),), "read again"), ((X, "lots"), "memory='lots'")]:
         with pytest.raises(sf.InputError, match=message):
             sf.chunked(*arguments)
+
+
+def shares(rows):
+    return rows / rows.sum(axis=tuple(range(1, rows.ndim)), keepdims=True)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("model", "shape"), [(sf.PCA(2), (20, 90)), (sf.Tucker(2), (9, 30, 12))], ids=str
+)
+def test_a_transform_sees_whole_rows_however_the_model_cuts(model, shape, lazy):
+    X = np.asfortranarray(data(shape))
+    given = pytest.importorskip("dask.array").from_array(X, 16) if lazy else X
+    given = sf.chunked(given, chunk_size=8, transform=shares)
+    assert_same(model, shares(X), given)
+    assert_same(model, shares(X), sf.chunked(given, chunk_size=7))
+
+
+def test_two_reordered_axes_are_matched():
+    X = xr.DataArray(data((12, 9, 8)), {"a": range(12), "b": range(9), "c": range(8)})
+    model = sf.CP(2, sample_axis=2, **SEEDED).fit(X)
+    reordered = sf.chunked(X[::-1, ::-1].copy(), chunk_size=5)
+    assert_allclose(model.transform(reordered), model.transform(X))
+
+
+def test_a_sparse_file_is_not_loaded_to_cut_it_another_way(tmp_path):
+    X = data((20_000, 40), "positive")
+    path = saved("csc_h5ad", X, tmp_path)[0]
+    given, expected = sf.chunked(path, "4MB"), sf.PCA(2).fit(scipy.sparse.csr_array(X))
+    tracemalloc.start()
+    found = sf.PCA(2).fit(given)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6
+    assert_allclose(found.components_, expected.components_, atol=1e-6)
+
+
+def test_chunks_mean_what_they_do_in_memory(tmp_path):
+    X = data((60, 9), "gaps")
+    masked = np.ma.array(np.nan_to_num(X, nan=1e3), mask=np.isnan(X))
+    assert_same(sf.PCA(2), X, sf.chunked(masked, chunk_size=25))
+    X = data((300, 90), "sparse")
+    halves = X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr
+    assert_same(sf.PCA(2), X, sf.chunked(scipy.sparse.csr_array(halves, X.shape), chunk_size=99))
+    copy = saved("npy", X.toarray(), tmp_path)[1].copy()
+    assert_same(sf.PCA(2), X, sf.chunked(copy, "100kB"))
+
+
+def test_netcdf_stays_unread_and_keeps_its_axes(tmp_path):
+    path = saved("nc", X := data((60, 9)), tmp_path)[0]
+    with xr.open_dataarray(path, engine="h5netcdf") as opened:
+        assert_same(sf.PCA(2), X, sf.chunked(opened, chunk_size=25))
+        assert not opened.variable._in_memory
+    with pytest.raises(sf.InputError, match="--transpose"):
+        sf.chunked(path, axes="gene,cell")
+
+
+def test_late_chunks_are_checked_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("seqfactor.numerics.chunks._CHUNK", 2000)
+    X = data((100, 12))
+    X[-1, 3] = -999
+    with pytest.raises(sf.InputError, match="--missing -999"):
+        sf.PCA(2).fit(sf.chunked(saved("npy", X, tmp_path)[0]))
+    path = saved("zarr", X, tmp_path)[0]
+    (path / "c/5/0").write_bytes(b"damaged")
+    with pytest.raises(sf.InputError, match=r"X\.zarr cannot be read"):
+        sf.PCA(2).fit(sf.chunked(path))
+
+
+def test_dask_need_not_know_its_shape():
+    X = data((60, 9))
+    lazy = pytest.importorskip("dask.array").from_array(X, (25, 9))
+    assert_same(sf.PCA(2), X[X[:, 0] > 0.5], sf.chunked(lazy[lazy[:, 0] > 0.5]))
+
+
+def test_compressed_netcdf_is_cut_where_it_is_packed(tmp_path):
+    pytest.importorskip("h5netcdf")
+    packing = {"X": {"zlib": True, "chunksizes": (200, 5)}}
+    array = xr.DataArray(data((600, 12)), name="X")
+    array.to_netcdf(tmp_path / "X.nc", engine="h5netcdf", encoding=packing)
+    assert sf.chunked(tmp_path / "X.nc", "100kB").values.spans[0] == slice(0, 200)

@@ -143,7 +143,8 @@ def split_labels(X: Any) -> tuple[Any, Labels]:
         return _frame_values(X), _table_labels(X.index, X.columns)
     if is_instance(X, "xarray", "DataArray"):
         indexes = tuple(X.indexes.get(name) for name in X.dims)
-        return X.data, Labels("xarray", X.shape, X.dims, indexes)
+        unread = "source" in X.encoding and X.chunks is None and not X.variable._in_memory
+        return X.variable if unread else X.data, Labels("xarray", X.shape, X.dims, indexes)
     if is_instance(X, "xarray", "Dataset"):
         raise InputError(f"A Dataset holds several arrays. Pick one of {listing(X.data_vars)}.")
     if is_instance(X, "anndata", "AnnData"):
@@ -348,7 +349,8 @@ def match(values: Any, labels: Labels, known: Labels, new_axis: int | None) -> t
                 f"The model does not know {listing(given[~given.isin(wanted)])} along {name!r}. "
                 f"It was fitted with {listing(wanted)}. Drop or rename the others."
             )
-        values = (as_array(values) if absent.any() else values).take(source_positions, axis)
+        values = as_array(values) if absent.any() or not hasattr(values, "take") else values
+        values = values.take(source_positions, axis)
         if absent.any():
             warn(f"The new data lack {listing(wanted[absent])} along {name!r}: taken as missing.")
             values = values.astype(np.result_type(values.dtype, np.float32), copy=False)

@@ -65,12 +65,22 @@ class Handle:
         return opener(path, key)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "chunks" and isinstance(self.array, xr.Variable):  # its own are only Dask's
+            return self.array.encoding.get("chunksizes") or self.array.encoding.get("chunks")
         if name in ("shape", "dtype", "chunks", "strides", "format", "group"):
             return getattr(self.array, name)
         raise AttributeError(name)
 
     def __getitem__(self, where: Any) -> Any:
-        return self.array[where]
+        try:
+            found = self.array[where]
+            return found.values if isinstance(found, xr.Variable) else found
+        except InputError, MemoryError:
+            raise
+        except Exception as error:  # each decoder has its own kinds
+            raise InputError(
+                f"{self.way[1]} cannot be read, and may be damaged or cut short ({error})."
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, self.way
+        return type(self), self.way

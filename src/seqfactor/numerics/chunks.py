@@ -45,9 +45,25 @@ def dense(block: Any) -> Array:
     return block.toarray() if scipy.sparse.issparse(block) else block
 
 
+def stacked(blocks: Sequence[Any], axis: int) -> Any:
+    if len(blocks) == 1:
+        return blocks[0]
+    if scipy.sparse.issparse(blocks[0]):
+        return (scipy.sparse.hstack if axis else scipy.sparse.vstack)(blocks, "csr")
+    return np.concatenate(blocks, axis)
+
+
 def read(source: Any, where: Where) -> Any:
     block = source[where]
-    return scipy.sparse.csr_array(block) if scipy.sparse.issparse(block) else np.asarray(block)
+    if isinstance(block, np.ma.MaskedArray):
+        return np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    if not scipy.sparse.issparse(block):
+        return np.asarray(block)
+    block = scipy.sparse.csr_array(block)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block
 
 
 def _turned(block: Any, where: Where) -> Any:
@@ -67,7 +83,8 @@ def _forget(source: Any) -> None:
     if isinstance(source, np.memmap) and source.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
         while isinstance(source, np.ndarray):
             source = source.base
-        source.madvise(mmap.MADV_DONTNEED)
+        if isinstance(source, mmap.mmap):  # a copy of a map keeps its class
+            source.madvise(mmap.MADV_DONTNEED)
 
 
 def runs(length: int, height: int) -> tuple[slice, ...]:
@@ -88,6 +105,7 @@ class Chunks:
     density: float | None = None  # the share of the cells that are stored, if the source is sparse
     steps: tuple[Step, ...] = ()
     chosen: tuple[slice, ...] | None = None
+    pinned: bool = False  # whether a step is right only for chunks along this axis
 
     @property
     def _is_turned(self) -> bool:
@@ -115,26 +133,38 @@ class Chunks:
             prod(self.shape) // length * (8 if self.density is None else 16 * self.density + 0.01)
         )
         height = max(int(min(self.ledger.memory / 12, _CHUNK) / size), 1)
+        if isinstance(self.source, _Across):  # each costs a pass, so they are as large as can be
+            height = max(int(self.ledger.memory / 4 / size), 1)
         own = getattr(self.source, "chunks", None)  # HDF5 and Zarr unpack these whole
         if isinstance(own, tuple) and own[self.stored_axis] * size < self.ledger.memory / 4:
             height = max(height // own[self.stored_axis], 1) * own[self.stored_axis]
         return runs(length, self.ledger.height or height)
 
-    def through(self, step: Step, fills: bool = False) -> Self:
+    def through(self, step: Step, fills: bool = False, pins: bool = False) -> Self:
         """A view whose chunks are ``step(chunk, its slices)``, of the same shape.
 
-        A step that ``fills`` a sparse chunk needs as small a one as dense data do.
+        A step that ``fills`` a sparse chunk needs as small a one as dense data do. One that
+        needs all of the other axes ``pins`` the cut.
         """
-        return replace(self, steps=(*self.steps, step), density=None if fills else self.density)
+        density, pinned = None if fills else self.density, self.pinned or pins
+        return replace(self, steps=(*self.steps, step), density=density, pinned=pinned)
 
     @property
     def T(self) -> Self:
         return self.through(_turned)
 
     def along(self, axis: int) -> Self:
-        """The same array, cut along another axis. If it is sparse, each chunk costs a pass."""
+        """The same array, cut along another axis. If sparse or pinned, a chunk costs a pass."""
+        if axis == self.axis:
+            return self
+        # AnnData would load a whole sparse matrix to slice it across its compressed axis.
+        if self.pinned or (hasattr(self.source, "group") and hasattr(self.source, "format")):
+            return type(self)(self._as_source(), self.ledger, axis, self.density)
         stored = len(self.shape) - 1 - axis if self._is_turned else axis
-        return self if axis == self.axis else replace(self, stored_axis=stored, chosen=None)
+        return replace(self, stored_axis=stored, chosen=None)
+
+    def _as_source(self) -> Any:
+        return _Across(self, self.shape, self.dtype)
 
     def only(self, spans: Sequence[slice]) -> Self:
         """A view that visits only these runs along the axis."""
@@ -201,6 +231,20 @@ class Chunks:
     def load(self) -> Any:
         """The whole array in memory, sparse if it is stored so."""
         return self.fetch(slice(0, self.shape[self.axis]))
+
+
+@dataclass(frozen=True)
+class _Across:
+    """A view as a source. Any slice of it is pieced together from the view's own chunks."""
+
+    view: Chunks
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, where: Where) -> Any:
+        axis = self.view.axis
+        rest = (*where[:axis], slice(None), *where[axis + 1 :])
+        return stacked(self.view.only([where[axis]]).each(lambda b: b[rest].copy()), axis)
 
 
 @dataclass(frozen=True)
