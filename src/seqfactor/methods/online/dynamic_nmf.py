@@ -349,8 +349,10 @@ class DynamicNMF(Scores, Dynamic):
             line, place = (line, None) if joined is None else (joined, place)
         return as_tables([line.spread(values)])[0], line, place, "float32" if single else "float64"
 
-    def _one_sequence(self, given: Any, known: Timeline | None) -> tuple[Array, Timeline, bool]:
-        values, line, single = super()._one_sequence(given, known)
+    def _one_sequence(
+        self, given: Any, known: Timeline | None, batch: bool = False
+    ) -> tuple[Array, Timeline, bool]:
+        values, line, single = super()._one_sequence(given, known, batch)
         refuse_negative(values, line.labels, "DynamicNMF", "Give counts or magnitudes.")
         check_range(values.reshape(1, -1))
         return values, line, single
