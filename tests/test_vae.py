@@ -284,7 +284,8 @@ def test_containers_agree_and_names_are_matched(data):
         assert_allclose(model.transform(other).loc[rna.index], expected, atol=1e-6)
     mosaic = model.transform({"rna": rna, "atac": data["atac"][:10]})
     assert_allclose(mosaic, np.vstack([expected[:10], model.transform(rna)[10:]]), atol=1e-6)
-    assert tiny().fit(cells, batch="donor").batches_ == ["a", "b"]
+    for given in (cells, sf.chunked(cells), {"rna": cells, "early": cells[:7]}):
+        assert tiny().fit(given, batch="donor").batches_ == ["a", "b"]
     assert tiny().fit(rna, batch=cells.obs["donor"][::-1]).batches_ == ["a", "b"]
     with pytest.warns(sf.SeqfactorWarning, match="mean the column 'donor'"):
         tiny().fit(cells, batch="donors")
@@ -330,7 +331,7 @@ def test_a_rejected_or_interrupted_batch_changes_nothing(data, monkeypatch):
     for message, call in {
         "does not know 'new'": lambda: model.transform({"rna": rna.assign(new=1)}),
         "the modality 'RNA'": lambda: model.impute({"RNA": rna}),
-        "batch has the shape": lambda: model.partial_fit(data, batch=[1, 2]),
+        "each of the 30 cells": lambda: model.partial_fit(data, batch=[1, 2]),
         "not met the batch 'x'": lambda: model.impute(data, batch="x"),
         "batch is missing": lambda: model.partial_fit(data, batch=[None] + [1] * 29),
         "Set them back": lambda: deepcopy(model).set_params(n_components=4).partial_fit(data),
@@ -381,6 +382,9 @@ def test_the_manual_and_the_commands(data, run, monkeypatch):
     pd.Series(["a", "b"] * 15, rna.index, name="donor").to_csv("donors.csv")
     assert run("fit", "ContinualVAE", "rna.csv", "-p", "batch=donors.csv", "--out", "m.sqf")[0] == 0
     assert sf.load("m.sqf").batches_ == ["a", "b"]
+    rna.assign(donor=["c", "d"] * 15).to_csv("cells.csv")
+    assert run("fit", "ContinualVAE", "cells.csv", "-p", "batch=donor", "--out", "n.sqf")[0] == 0
+    assert sf.load("n.sqf").batches_ == ["c", "d"]
     assert run("apply", "atlas.sqf", "rna.csv", "--out", "states.csv")[0] == 0
     expected = found["model"].transform(rna)
     assert_allclose(pd.read_csv("states.csv", index_col=0), expected, atol=1e-5)

@@ -9,10 +9,11 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.stats import rankdata
 
+from seqfactor.core.batch_names import batch_of_each
 from seqfactor.core.catalogue import estimator
 from seqfactor.core.errors import InputError, counted, listing, require_memory
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels, as_array, component_names, match, positions_of
+from seqfactor.core.labels import Labels, as_array, component_names, match
 from seqfactor.core.parameters import PositiveInt
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import check_finite, numeric, refuse_gaps
@@ -127,24 +128,7 @@ def _table(values: Any, labels: Labels) -> Any:
 
 
 def _batch_codes(X: Any, batch: Any, labels: Labels) -> tuple[Array, pd.Index]:
-    if isinstance(batch, str) and batch in (known := getattr(X, "obs", getattr(X, "coords", ()))):
-        batch = np.asarray(known[batch])  # type: ignore[call-overload]
-    if isinstance(batch, pd.DataFrame) and batch.shape[1] == 1:
-        batch = batch.iloc[:, 0]
-    cells: Any = labels.indexes[0]
-    named = isinstance(batch, pd.Series) and cells is not None and not cells.equals(batch.index)
-    if named and (not isinstance(batch.index, pd.RangeIndex) or set(batch.index) == set(cells)):
-        found = positions_of(cells, batch.index, "cells")
-        batch = np.where(found >= 0, batch.to_numpy(object)[found], None)
-    if np.shape(batch) != labels.shape[:1]:
-        raise InputError(
-            f"batch must name the batch of each of the {labels.shape[0]:,} cells: give a list, a "
-            "Series with the cells' names, or a column of an AnnData's obs."
-        )
-    codes, names = pd.factorize(pd.Series(np.asarray(batch)), sort=True)
-    if (codes < 0).any():
-        raise InputError(f"batch is missing for {listing(labels.index(0)[codes < 0])}. Drop those.")
-    return codes, names
+    return pd.factorize(batch_of_each(X, batch, labels), sort=True)
 
 
 def _labelled(scores: Array, labels: Labels) -> Any:

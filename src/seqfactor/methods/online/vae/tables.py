@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from seqfactor.core.batch_names import batch_of_each, row_notes
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.labels import Labels, as_array, positions_of
 from seqfactor.core.tensors import check_finite, numeric, refuse_negative
@@ -154,40 +155,19 @@ def gathered(
     return cells, labels, features, columns
 
 
-def _batch_of_each(X: Any, batch: Any, labels: Labels) -> Any:
-    cells: Any = labels.indexes[0]
-    if isinstance(batch, str):
-        tables = X.values() if isinstance(X, Mapping) else [X]
-        notes = [x.obs for x in tables if isinstance(getattr(x, "obs", None), pd.DataFrame)]
-        if found := [own[batch].astype(object) for own in notes if batch in own]:
-            batch = found[0] if len(found) == 1 else pd.concat(found).groupby(level=0).first()
-        elif near := get_close_matches(batch, [str(c) for own in notes for c in own], 1, 0.75):
-            warn(
-                f"batch={batch!r} is taken as a batch's name. Did you mean the column {near[0]!r}?"
-            )
-    named = isinstance(batch, pd.Series) and cells is not None and not cells.equals(batch.index)
-    if named and (not isinstance(batch.index, pd.RangeIndex) or set(batch.index) == set(cells)):
-        places = positions_of(cells, batch.index, "cells")
-        batch = np.where(places >= 0, batch.to_numpy(object)[places], None)
-    if np.isscalar(batch):
-        return np.full(labels.shape[0], batch, object)
-    if np.shape(batch) != labels.shape[:1]:
-        raise InputError(
-            f"batch has the shape {np.shape(batch)}, for {counted(labels.shape[0], 'cell')}. Give "
-            "one name, a name for each cell, or a column of an AnnData's obs."
-        )
-    return np.asarray(batch, object)
-
-
 def in_batches(
     cells: Cells, X: Any, batch: Any, labels: Labels, known: list[Any]
 ) -> tuple[Cells, list[Any]]:
     """The cells with their batches, and the batches' names with any new ones at the end."""
     if batch is None:
         batch = next(k for k in range(len(known), 2 * len(known) + 1) if k not in known)
-    codes, names = pd.factorize(_batch_of_each(X, batch, labels))
-    if (codes < 0).any():
-        raise InputError(f"batch is missing for {listing(labels.index(0)[codes < 0])}. Drop those.")
+    if np.isscalar(batch) and batch not in (notes := row_notes(X)):
+        if near := get_close_matches(str(batch), list(map(str, notes)), 1, 0.75):
+            warn(
+                f"batch={batch!r} is taken as a batch's name. Did you mean the column {near[0]!r}?"
+            )
+        batch = np.full(labels.shape[0], batch, object)
+    codes, names = pd.factorize(batch_of_each(X, batch, labels))
     known = [*known, *(name for name in names if name not in known)]
     codes = np.array(list(map(known.index, names)))[codes]
     pairs, source = np.unique(np.c_[cells.source, codes], axis=0, return_inverse=True)
