@@ -168,8 +168,9 @@ def test_forecasts_and_scores_follow_the_dynamics(X):
     assert list(model.forecast(3).columns) == list(dated(X).columns)
 
 
-def test_a_model_starts_another_by_label(X):
-    model = sf.DynamicNMF(3, random_state=0).fit(data := dated(X))
+@pytest.mark.parametrize("named", [True, False])
+def test_a_model_starts_another_by_label(X, named):
+    model = sf.DynamicNMF(3, random_state=0).fit(data := dated(X) if named else pd.DataFrame(X))
     other = sf.DynamicNMF(3, init=model, max_iter=0).fit(data.iloc[:, ::-1])
     assert_allclose(other.transform(data), model.transform(data), atol=1e-5)
     assert list(model.inverse_transform(model.transform(data)).columns) == list(data.columns)

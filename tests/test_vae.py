@@ -396,3 +396,11 @@ def test_only_fitting_needs_torch(monkeypatch):
         sf.ContinualVAE().fit(np.ones((5, 3)))
     for name in [name for name in sys.modules if name.startswith("seqfactor.methods.online.vae.")]:
         runpy.run_path(sys.modules[name].__file__)  # none imports it at the top
+
+
+@needs_torch
+def test_default_labels_are_matched_once_they_are_shuffled(data):
+    rna, atac = (pd.DataFrame(own.to_numpy()) for own in data.values())
+    model = tiny().fit({"rna": rna, "atac": atac})
+    found = model.transform({"rna": rna.iloc[:, ::-1], "atac": atac.sample(frac=1, random_state=0)})
+    assert_allclose(found, model.transform({"rna": rna, "atac": atac}), atol=1e-6)

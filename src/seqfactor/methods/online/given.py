@@ -45,8 +45,9 @@ def given_parameters(init: Any, rank: int, n_lags: int, line: Timeline) -> dict[
             "'start' if they are known."
         )
     basis, series = init["components"], line.channels()
-    if isinstance(basis, pd.DataFrame) and not any(
-        isinstance(names, pd.RangeIndex) for names in (series, basis.columns)
+    if isinstance(basis, pd.DataFrame) and (
+        set(series) <= set(basis.columns)
+        or not any(isinstance(names, pd.RangeIndex) for names in (series, basis.columns))
     ):
         if ((found := positions_of(series, basis.columns, "series")) < 0).any():
             raise InputError(f"init lacks the series {listing(series[found < 0])}. Drop them.")

@@ -86,7 +86,8 @@ def _columns(name: str, table: Table, known: pd.Index | None) -> tuple[pd.Index,
     given, width = table.names(1), table.labels.shape[1]
     if known is None:
         known = pd.RangeIndex(width) if given is None else given[:0]
-    if given is None or (isinstance(known, pd.RangeIndex) and len(known) and known[0] == 0):
+    numbered = isinstance(known, pd.RangeIndex) and len(known) and known[0] == 0
+    if given is None or (numbered and not given.isin(known).all()):
         if width != len(known):
             raise InputError(
                 f"X has {width} features, but ContinualVAE is expecting {len(known)} features as "
@@ -99,13 +100,17 @@ def _columns(name: str, table: Table, known: pd.Index | None) -> tuple[pd.Index,
             f"None of the features of {name!r} ({listing(given, 3)}) is among the model's "
             f"({listing(known, 3)}). If they are the same, give them the same names."
         )
-    known = known.append(new) if len(known) else new
+    if len(new):
+        known = known.append(new) if len(known) else new
     return known, positions_of(given, known, name)
 
 
 def _rows(tables: dict[str, Table]) -> tuple[Labels, list[Array]]:
     """All the cells, and each table's among them. A cell with a name may lack a modality."""
     first, names = next(iter(tables.values())), [table.names(0) for table in tables.values()]
+    # Beside a table that has been shuffled or filtered, pandas' default labels are names too.
+    if any(index is not None and index.dtype.kind in "iu" for index in names):
+        names = [table.labels.indexes[0] for table in tables.values()]
     named = [index for index in names if index is not None]
     if len(named) == len(names) and not all(map(named[0].equals, named)):
         cells = named[0].append(named[1:]).unique()
