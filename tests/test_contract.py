@@ -285,6 +285,22 @@ def test_bad_input_is_named_and_loses_nothing(name):
     assert_array_equal(output(model, X), before)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    ("cls", "settings"),
+    [
+        (sf.DMD, {"n_lags": np.uint8(1), "forgetting": np.float32(0.99)}),
+        (sf.TICA, {"lag": np.uint8(2)}),
+        (sf.OnlinePCA, {"batch_size": np.uint8(100), "forgetting": np.float32(0.99)}),
+    ],
+)
+def test_numpy_scalars_act_as_python_numbers(cls, settings, method):
+    X = np.cos(np.arange(300)[:, None] * [0.1, 0.2, 0.3])
+    plain = {key: value.item() for key, value in settings.items()}
+    found, expected = (getattr(cls(**own), method)(X).partial_fit(X) for own in (settings, plain))
+    assert_array_equal(found.transform(X), expected.transform(X))
+
+
 @each(factors=False)
 def test_bad_parameters_are_named(name):
     model, X, y = case(name)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -23,7 +24,9 @@ class Estimator(BaseEstimator):
         check_fields(self)
         copy: Any = object.__new__(type(self))
         state = self._fitted_state()
-        vars(copy).update({key: value for key, value in vars(self).items() if key not in state})
+        for key, value in vars(self).items():
+            if key not in state:  # a NumPy scalar would impose its precision, and may overflow
+                vars(copy)[key] = value.item() if isinstance(value, np.generic) else value
         yield copy
         self.__dict__ = vars(copy)
 

@@ -118,7 +118,7 @@ class Resumable(Dynamic):
     def _stream(self) -> dict[str, Any]:
         """That so far, if the parameters still suit it."""
         if not self.__sklearn_is_fitted__():
-            return {"summary": None, "lags": self._lags(), "now": 0, "start": 0}
+            return {"summary": None, "lags": tuple(map(int, self._lags())), "now": 0, "start": 0}
         if "stream_" not in vars(self):
             raise InputError(
                 f"This {type(self).__name__} holds no summary of its data to add to, as it was "
@@ -143,10 +143,10 @@ class Resumable(Dynamic):
                 parts, end, dtype = model._beginning(X, stream)
             else:
                 parts, end, dtype = model._continuing(X, stream)
-            stacks, old = Stacks(parts, stream["lags"], self.forgetting), stream["summary"]
+            stacks, old = Stacks(parts, stream["lags"], model.forgetting), stream["summary"]
             now, tail = stacks.fading.now, model._tail(end, stream["lags"])
             check_size(np.fmax.reduce(np.abs(tail), axis=None, initial=1.0))
-            fade = self.forgetting ** (now - stream["now"])
+            fade = model.forgetting ** (now - stream["now"])
             fade = max(fade, FAINTEST / (old["count"] or 1)) if old else 1.0
             summary = model._absorb(old, fade, stacks)
             model.stream_ = stream | {"summary": summary, "tail": tail, "now": now}

@@ -76,7 +76,7 @@ class Stream(Scores, _Fitted, ABC):
         with self._fitting() as copy:
             if self.__sklearn_is_fitted__():
                 self._check_settings()
-                vars(copy).update(vars(self))
+                vars(copy).update(self._fitted_state())
             copy._take(X, y)
         return self
 
