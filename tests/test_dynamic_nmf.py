@@ -279,3 +279,14 @@ def test_the_commands_and_the_picture(X, run):
     model = sf.load("m.sqf")
     assert_allclose(pd.read_csv("states.csv", index_col=0), model.transform(X), atol=1e-5)
     assert sf.plot(model, X=X).axes[4].get_title("left") == "States"
+
+
+def test_scores_and_totals_go_back_by_label(X):
+    data = dated(X + 1.0) * np.linspace(1, 2, len(X))[:, None]
+    for model in (sf.TICA(3), sf.DynamicNMF(3, random_state=0)):
+        scores = model.fit_transform(data)
+        assert_allclose(
+            model.inverse_transform(scores.iloc[:, ::-1]), model.inverse_transform(scores)
+        )
+    totals = data.sum(axis=1)
+    assert_allclose(model.inverse_transform(scores, totals[::-1]).sum(axis=1), totals)

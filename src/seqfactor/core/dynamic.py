@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 
 from seqfactor.core.errors import InputError, counted, percent, require_memory, warn
-from seqfactor.core.labels import component_names
+from seqfactor.core.labels import component_names, in_component_order
 from seqfactor.core.parameters import POSITIVE_INT
 from seqfactor.core.sequences import SequenceModel, Timeline, are_several, one_or_all
 from seqfactor.core.tensors import numeric
@@ -206,7 +206,7 @@ class Projection(Scores, Dynamic):
                     f"The scores have the shape {values.shape}. Give a column for each of the "
                     f"{counted(self.n_components_, 'component')}."
                 )
-            rows = values @ self.patterns_[:, :size] + self.mean_[:size]
+            rows = in_component_order(values, labels) @ self.patterns_[:, :size] + self.mean_[:size]
             found.append(line.beside(rows, labels.indexes[0]))
         return one_or_all(found, are_several(scores))
 

@@ -16,6 +16,7 @@ from seqfactor.core.labels import (
     Labels,
     as_array,
     component_names,
+    in_component_order,
     in_order_of,
     match,
     positions_of,
@@ -231,9 +232,7 @@ class FactorModel(TransformerMixin, _Fitted, ABC):
                 f"Scores need one column for each of the {self.n_components_} components, and "
                 f"these have the shape {values.shape}."
             )
-        names = component_names(self.n_components_)
-        if given.indexes[1] is not None and given.indexes[1].isin(names).all():
-            values = values[:, positions_of(names, given.indexes[1], "component")]
+        values = in_component_order(values, given)
         labels = self.labels_.along(self.sample_axis_, len(values), given.indexes[0])
         return self._compose(self._terms(values.T * np.float64(1)), labels)
 

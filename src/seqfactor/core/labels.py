@@ -282,6 +282,15 @@ def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
     return given.get_indexer(wanted)
 
 
+def in_component_order(values: Array, labels: Labels) -> Array:
+    """Scores with their components in the model's order, along each axis that names them."""
+    for axis, index in enumerate(labels.indexes[1:], 1):
+        names = component_names(values.shape[axis])
+        if index is not None and index.isin(names).all():
+            values = values.take(positions_of(names, index, "component"), axis)
+    return values
+
+
 def sliced(labels: Labels, where: Mapping[Any, Any]) -> tuple[dict[int, Any], Labels]:
     """The positions meant by a label, a list of labels or a slice, and the labels left."""
     chosen = {}

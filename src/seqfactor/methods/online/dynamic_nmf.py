@@ -11,7 +11,7 @@ from seqfactor.core.catalogue import estimator
 from seqfactor.core.driver import ConvergenceWarning, record
 from seqfactor.core.dynamic import Dynamic, Scores, as_tables, check_range, refuse_zeros
 from seqfactor.core.errors import InputError, SeqfactorWarning, counted, listing, warn
-from seqfactor.core.labels import component_names
+from seqfactor.core.labels import component_names, in_component_order
 from seqfactor.core.parameters import (
     FRACTION,
     Count,
@@ -23,6 +23,7 @@ from seqfactor.core.parameters import (
     generator,
     is_number,
 )
+from seqfactor.core.rows import aligned
 from seqfactor.core.sequences import Timeline, are_several, one_or_all
 from seqfactor.core.tensors import numeric, refuse_negative
 from seqfactor.methods.lowrank.nmf import NMF
@@ -186,13 +187,16 @@ class DynamicNMF(Scores, Dynamic):
         sizes = totals if several and isinstance(totals, list | tuple) else None
         for k, given in enumerate(states if several else [states]):
             values, labels = numeric(given)
-            size = numeric(np.ravel(totals if sizes is None else sizes[k : k + 1]))[0]
+            size = [totals] if sizes is None else sizes[k : k + 1]
+            if isinstance(given, pd.DataFrame) and size and isinstance(size[0], pd.Series):
+                size = [aligned(size[0], given.index, "rows")]
+            size = numeric(np.ravel(size))[0]
             if values.shape[1:] != (self.n_components_,) or len(size) not in (1, len(values)):
                 raise InputError(
                     f"The states have the shape {values.shape}, with {counted(len(size), 'total')}."
                     f" Give {counted(self.n_components_, 'column')}, and a total for each row."
                 )
-            rows = size[:, None] * values @ self.components_
+            rows = size[:, None] * in_component_order(values, labels) @ self.components_
             found.append(self.timelines_[0].beside(rows, labels.indexes[0]))
         return one_or_all(found, several)
 

@@ -12,7 +12,12 @@ import pandas as pd
 from seqfactor.core.dynamic import Scores
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels, as_array, component_names, positions_of
+from seqfactor.core.labels import (
+    Labels,
+    as_array,
+    component_names,
+    in_component_order,
+)
 from seqfactor.core.parameters import FRACTION, OptionalPositiveInt
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import numeric
@@ -203,10 +208,7 @@ class Stream(Scores, _Fitted, ABC):
                 f"The scores have the shape {values.shape}. Give a row for each sample, of the "
                 f"shape {shape}."
             )
-        for axis, index in enumerate(given.indexes[1:], 1):
-            names = component_names(values.shape[axis])
-            if index is not None and index.isin(names).all():
-                values = values.take(positions_of(names, index, "component"), axis)
+        values = in_component_order(values, given)
         size = 8.0 * len(values) * self.n_features_in_
         require_memory(size, "The reconstruction", "Ask for fewer samples at a time.")
         rebuilt = self._rebuild(values.astype(np.float64)).astype(self.dtype_, copy=False)

@@ -14,8 +14,8 @@ from seqfactor.core.labels import (
     Labels,
     as_array,
     component_names,
+    in_component_order,
     in_order_of,
-    positions_of,
     sliced,
 )
 from seqfactor.core.sequences import Timeline
@@ -192,10 +192,7 @@ class Fitted(FactorModel):
             )
         if not np.isfinite(values).all():
             raise InputError("The scores or shifts hold NaN or infinity. Give finite numbers.")
-        names = component_names(self.n_components_)
-        if given.indexes[1] is not None and given.indexes[1].isin(names).all():
-            values = values[:, positions_of(names, given.indexes[1], "component")]
-        return values.T.astype(float), given
+        return in_component_order(values, given).T.astype(float), given
 
     def _refitted(self, X: Any) -> tuple[Any, Labels, Parts]:
         values, labels = self._new_values(X)
