@@ -109,8 +109,9 @@ def _rows(tables: dict[str, Table]) -> tuple[Labels, list[Array]]:
     """All the cells, and each table's among them. A cell with a name may lack a modality."""
     first, names = next(iter(tables.values())), [table.names(0) for table in tables.values()]
     # Beside a table that has been shuffled or filtered, pandas' default labels are names too.
-    if any(index is not None and index.dtype.kind in "iu" for index in names):
-        names = [table.labels.indexes[0] for table in tables.values()]
+    given = [table.labels.indexes[0] for table in tables.values()]
+    for own in [index for index in names if index is not None and index.dtype.kind in "iu"]:
+        names = [i if i is not None and own.isin(i).all() else n for i, n in zip(given, names)]
     named = [index for index in names if index is not None]
     if len(named) == len(names) and not all(map(named[0].equals, named)):
         cells = named[0].append(named[1:]).unique()
@@ -166,7 +167,7 @@ def in_batches(
     """The cells with their batches, and the batches' names with any new ones at the end."""
     if batch is None:
         batch = next(k for k in range(len(known), 2 * len(known) + 1) if k not in known)
-    if np.isscalar(batch) and batch not in (notes := row_notes(X)):
+    if pd.api.types.is_scalar(batch) and batch not in (notes := row_notes(X)):
         if near := get_close_matches(str(batch), list(map(str, notes)), 1, 0.75):
             warn(
                 f"batch={batch!r} is taken as a batch's name. Did you mean the column {near[0]!r}?"
