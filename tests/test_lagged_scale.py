@@ -445,3 +445,9 @@ def test_other_libraries_do_the_products(library, model, columns, monkeypatch):
     found = clone(turned).fit(send(X.T[:, :99].copy())).partial_fit(send(X.T[:, 99:].copy()))
     fixed = {"n_lags": found.n_lags_} if isinstance(model, sf.VAR) else {}
     assert_alike(found, turned.set_params(**fixed).fit(X.T))
+
+
+def test_the_noise_is_unbiased_under_forgetting(rng):
+    models = [sf.VAR(2, forgetting=0.98).fit(X) for X in rng.normal(size=(20, 400, 10))]
+    variances = [model.noise_covariance_.diagonal() for model in models]
+    assert np.mean(variances) == pytest.approx(1, abs=0.06)

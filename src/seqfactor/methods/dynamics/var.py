@@ -194,6 +194,8 @@ class VAR(Recursion, Resumable):
         with np.errstate(divide="ignore"):
             fit = np.linalg.slogdet(residual)[1] if rank == size else np.log(values).sum()
         self.aic_, self.bic_ = (float(fit + c * rank * used / count) for c in (2, np.log(count)))
+        # Each coefficient takes up the sum of the squared weights over that of the weights.
+        used *= max(2 - count * (1 - self.forgetting), 1) / (1 + self.forgetting)
         # A ridge can fit few rows almost exactly, so its errors are those of cross-validation.
         inflation = (count / max(count - used, 1e-6)) ** (2 if self.ridge else 1)
         self._store(tables, by_lag(found, size), centre, residual * inflation)
