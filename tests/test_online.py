@@ -432,3 +432,10 @@ def test_cp_recovers_from_a_silence(step, silence, cube):
 def test_cp_warns_of_a_stream_too_short_to_converge(cube):
     with pytest.warns(sf.ConvergenceWarning, match="fit CP to their mean"):
         sf.StochasticCP(1).fit(np.array([cube] * 5))
+
+
+def test_pls_scores_a_chunked_y(rng):
+    X, y = rng.normal(size=(50, 4)), rng.normal(size=(50, 3))
+    model = sf.OnlinePLS(2).partial_fit(X, sf.chunked(y))
+    expected = (y - y.mean(axis=0)) @ model.y_weights_
+    assert_allclose(model.transform(X, sf.chunked(y))[1], expected)

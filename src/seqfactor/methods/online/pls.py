@@ -78,12 +78,13 @@ class OnlinePLS(Covariance):
                 raise
             yield from ((rows_of(X, span), rows_of(y, span)) for span in self._spans(X))
             return
-        for pair in X if y is None else zip_longest(X, y):
+        for pair in X if y is None else zip_longest(X, y if np.iterable(y) else []):
             if not isinstance(pair, tuple | list) or len(pair) != 2 or any(p is None for p in pair):
                 raise InputError("Give a batch of y for each of X: two iterables, or one of pairs.")
             yield pair[0], pair[1]
 
-    def _outputs(self, y: Any) -> tuple[Array, Labels]:
+    def _outputs(self, X: Any, y: Any) -> tuple[Array, Labels]:
+        y = rows_of(beside(X, y), slice(0, X.shape[0]))
         values, labels = numeric(y.to_series() if len(getattr(y, "dims", ())) == 1 else y)
         if values.ndim == 1:
             values, labels = numeric(values[:, None])
@@ -92,7 +93,7 @@ class OnlinePLS(Covariance):
         return checked(values, labels, getattr(self, "y_labels_", None), type(self).__name__, "y")
 
     def _partners(self, X: Any, y: Any) -> list[Array]:
-        values, labels = self._outputs(beside(sliceable(X), y))
+        values, labels = self._outputs(sliceable(X), y)
         if not hasattr(self, "y_labels_"):
             self.y_labels_ = labels.along(0, 0, None)
         return [values]
@@ -108,13 +109,13 @@ class OnlinePLS(Covariance):
         scores = super().transform(X)
         if y is None:
             return scores
-        values, labels = self._outputs(beside(scores, y))
+        values, labels = self._outputs(scores, y)
         return scores, self._label_scores(self._project(values, 1), labels)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean, over rows, of the products of the two scores, summed over the components."""
         scores = super().transform(X)
-        others = self._project(self._outputs(beside(scores, y))[0], 1)
+        others = self._project(self._outputs(scores, y)[0], 1)
         return float(np.vdot(np.asarray(scores), others) / len(others))
 
     def factor_tables(self) -> dict[Any, pd.DataFrame]:
