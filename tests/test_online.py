@@ -439,3 +439,9 @@ def test_pls_scores_a_chunked_y(rng):
     model = sf.OnlinePLS(2).partial_fit(X, sf.chunked(y))
     expected = (y - y.mean(axis=0)) @ model.y_weights_
     assert_allclose(model.transform(X, sf.chunked(y))[1], expected)
+
+
+def test_a_first_batch_in_single_precision_does_not_round_the_rest(rng):
+    X = rng.normal(size=(20, 3))
+    model = sf.OnlinePCA(3).partial_fit(X.astype(np.float32)).partial_fit(X)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12, rtol=0)

@@ -148,6 +148,7 @@ class Stream(Scores, _Fitted, ABC):
             if len(values.shape) == 2 and columns is not None and columns.inferred_type == "string":
                 self.feature_names_in_ = columns.to_numpy(object)
             self._begin(*batch)
+        self.dtype_ = dtype if dtype == self.dtype_ else "float64"
         self._learn(*batch)
         self.n_samples_seen_ += values.shape[0]
 
