@@ -445,3 +445,10 @@ def test_a_first_batch_in_single_precision_does_not_round_the_rest(rng):
     X = rng.normal(size=(20, 3))
     model = sf.OnlinePCA(3).partial_fit(X.astype(np.float32)).partial_fit(X)
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12, rtol=0)
+
+
+def test_a_list_of_tables_in_different_orders_is_refused(rng):
+    table = pd.DataFrame(rng.normal(size=(3, 2)), list("xyz"))
+    assert_allclose(sf.OnlineTucker(1, center=True).partial_fit([table, table]).mean_, table)
+    with pytest.raises(sf.InputError, match="different orders"):
+        sf.OnlineTucker(1).partial_fit([table, table[::-1]])

@@ -166,7 +166,20 @@ def unwrap(X: Any, by_chunks: bool = False) -> tuple[Any, Labels]:
     return values, Labels.bare(tuple(values.shape)) if labels.kind == "array" else labels
 
 
+def _refuse_reordered(members: Sequence[Any]) -> None:
+    """A list is stacked by position, which would mix up labels that differ only in order."""
+    axes = (x.axes for x in members if isinstance(x, pd.DataFrame | pd.Series))
+    for first, *others in zip(*axes):
+        if any(not own.equals(first) and set(own) == set(first) for own in others):
+            raise InputError(
+                f"The list's members hold {listing(first)} in different orders, and would be "
+                "stacked by position. Give them the same order, as reindex_like does."
+            )
+
+
 def _in_memory(X: Any) -> Array | StoredData:
+    if isinstance(X, list | tuple) and X and isinstance(X[0], pd.DataFrame | pd.Series):
+        _refuse_reordered(X)
     kinds = [("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray")]
     if any(is_instance(X, *kind) for kind in kinds):
         return _sparse(X)
