@@ -88,7 +88,7 @@ class Stream(Scores, _Fitted, ABC):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Start afresh, and go once through an array's rows or an iterable of batches."""
         with self._fitting() as copy, Progress(type(self).__name__) as progress:
-            for batch in self._batches(X, y):
+            for batch in copy._batches(X, y):
                 try:
                     copy._take(*batch)
                 except InputError as error:
