@@ -168,8 +168,9 @@ def test_forecasts_and_scores_follow_the_dynamics(X):
     assert list(model.forecast(3).columns) == list(dated(X).columns)
 
 
-def test_a_model_starts_another_by_label(X):
-    model = sf.DynamicNMF(3, random_state=0).fit(data := dated(X))
+@pytest.mark.parametrize("named", [True, False])
+def test_a_model_starts_another_by_label(X, named):
+    model = sf.DynamicNMF(3, random_state=0).fit(data := dated(X) if named else pd.DataFrame(X))
     other = sf.DynamicNMF(3, init=model, max_iter=0).fit(data.iloc[:, ::-1])
     assert_allclose(other.transform(data), model.transform(data), atol=1e-5)
     assert list(model.inverse_transform(model.transform(data)).columns) == list(data.columns)
@@ -278,3 +279,14 @@ def test_the_commands_and_the_picture(X, run):
     model = sf.load("m.sqf")
     assert_allclose(pd.read_csv("states.csv", index_col=0), model.transform(X), atol=1e-5)
     assert sf.plot(model, X=X).axes[4].get_title("left") == "States"
+
+
+def test_scores_and_totals_go_back_by_label(X):
+    data = dated(X + 1.0) * np.linspace(1, 2, len(X))[:, None]
+    for model in (sf.TICA(3), sf.DynamicNMF(3, random_state=0)):
+        scores = model.fit_transform(data)
+        assert_allclose(
+            model.inverse_transform(scores.iloc[:, ::-1]), model.inverse_transform(scores)
+        )
+    totals = data.sum(axis=1)
+    assert_allclose(model.inverse_transform(scores, totals[::-1]).sum(axis=1), totals)

@@ -432,3 +432,23 @@ def test_cp_recovers_from_a_silence(step, silence, cube):
 def test_cp_warns_of_a_stream_too_short_to_converge(cube):
     with pytest.warns(sf.ConvergenceWarning, match="fit CP to their mean"):
         sf.StochasticCP(1).fit(np.array([cube] * 5))
+
+
+def test_pls_scores_a_chunked_y(rng):
+    X, y = rng.normal(size=(50, 4)), rng.normal(size=(50, 3))
+    model = sf.OnlinePLS(2).partial_fit(X, sf.chunked(y))
+    expected = (y - y.mean(axis=0)) @ model.y_weights_
+    assert_allclose(model.transform(X, sf.chunked(y))[1], expected)
+
+
+def test_a_first_batch_in_single_precision_does_not_round_the_rest(rng):
+    X = rng.normal(size=(20, 3))
+    model = sf.OnlinePCA(3).partial_fit(X.astype(np.float32)).partial_fit(X)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12, rtol=0)
+
+
+def test_a_list_of_tables_in_different_orders_is_refused(rng):
+    table = pd.DataFrame(rng.normal(size=(3, 2)), list("xyz"))
+    assert_allclose(sf.OnlineTucker(1, center=True).partial_fit([table, table]).mean_, table)
+    with pytest.raises(sf.InputError, match="different orders"):
+        sf.OnlineTucker(1).partial_fit([table, table[::-1]])

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -24,7 +25,9 @@ class Estimator(BaseEstimator):
         check_fields(self)
         copy: Any = object.__new__(type(self))
         state = self._fitted_state()
-        vars(copy).update({key: value for key, value in vars(self).items() if key not in state})
+        for key, value in vars(self).items():
+            if key not in state:  # a NumPy scalar would impose its precision, and may overflow
+                vars(copy)[key] = value.item() if isinstance(value, np.generic) else value
         # A fit by chunks is many short passes, none of which would show a bar of its own.
         with Progress("Fitting") if getattr(self, "by_chunks", False) else nullcontext():
             yield copy

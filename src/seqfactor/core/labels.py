@@ -167,7 +167,20 @@ def unwrap(X: Any, by_chunks: bool = False) -> tuple[Any, Labels]:
     return values, Labels.bare(tuple(values.shape)) if labels.kind == "array" else labels
 
 
+def _refuse_reordered(members: Sequence[Any]) -> None:
+    """A list is stacked by position, which would mix up labels that differ only in order."""
+    axes = (x.axes for x in members if isinstance(x, pd.DataFrame | pd.Series))
+    for first, *others in zip(*axes):
+        if any(not own.equals(first) and set(own) == set(first) for own in others):
+            raise InputError(
+                f"The list's members hold {listing(first)} in different orders, and would be "
+                "stacked by position. Give them the same order, as reindex_like does."
+            )
+
+
 def _in_memory(X: Any) -> Array | StoredData:
+    if isinstance(X, list | tuple) and X and isinstance(X[0], pd.DataFrame | pd.Series):
+        _refuse_reordered(X)
     kinds = [("scipy.sparse", "sparray"), ("scipy.sparse", "spmatrix"), ("sparse", "SparseArray")]
     if any(is_instance(X, *kind) for kind in kinds):
         return _sparse(X)
@@ -281,6 +294,15 @@ def positions_of(wanted: pd.Index, given: pd.Index, name: object) -> Array:
                 f"{listing(index[index.duplicated()].unique())}. Make them unique."
             )
     return given.get_indexer(wanted)
+
+
+def in_component_order(values: Array, labels: Labels) -> Array:
+    """Scores with their components in the model's order, along each axis that names them."""
+    for axis, index in enumerate(labels.indexes[1:], 1):
+        names = component_names(values.shape[axis])
+        if index is not None and index.isin(names).all():
+            values = values.take(positions_of(names, index, "component"), axis)
+    return values
 
 
 def sliced(labels: Labels, where: Mapping[Any, Any]) -> tuple[dict[int, Any], Labels]:

@@ -12,7 +12,12 @@ import pandas as pd
 from seqfactor.core.dynamic import Scores
 from seqfactor.core.errors import InputError, require_memory
 from seqfactor.core.estimator import Estimator
-from seqfactor.core.labels import Labels, as_array, component_names, positions_of
+from seqfactor.core.labels import (
+    Labels,
+    as_array,
+    component_names,
+    in_component_order,
+)
 from seqfactor.core.parameters import FRACTION, OptionalPositiveInt
 from seqfactor.core.progress import Progress
 from seqfactor.core.tensors import numeric
@@ -76,14 +81,14 @@ class Stream(Scores, _Fitted, ABC):
         with self._fitting() as copy:
             if self.__sklearn_is_fitted__():
                 self._check_settings()
-                vars(copy).update(vars(self))
+                vars(copy).update(self._fitted_state())
             copy._take(X, y)
         return self
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Start afresh, and go once through an array's rows or an iterable of batches."""
         with self._fitting() as copy, Progress(type(self).__name__) as progress:
-            for batch in self._batches(X, y):
+            for batch in copy._batches(X, y):
                 try:
                     copy._take(*batch)
                 except InputError as error:
@@ -143,6 +148,7 @@ class Stream(Scores, _Fitted, ABC):
             if len(values.shape) == 2 and columns is not None and columns.inferred_type == "string":
                 self.feature_names_in_ = columns.to_numpy(object)
             self._begin(*batch)
+        self.dtype_ = dtype if dtype == self.dtype_ else "float64"
         self._learn(*batch)
         self.n_samples_seen_ += values.shape[0]
 
@@ -203,10 +209,7 @@ class Stream(Scores, _Fitted, ABC):
                 f"The scores have the shape {values.shape}. Give a row for each sample, of the "
                 f"shape {shape}."
             )
-        for axis, index in enumerate(given.indexes[1:], 1):
-            names = component_names(values.shape[axis])
-            if index is not None and index.isin(names).all():
-                values = values.take(positions_of(names, index, "component"), axis)
+        values = in_component_order(values, given)
         size = 8.0 * len(values) * self.n_features_in_
         require_memory(size, "The reconstruction", "Ask for fewer samples at a time.")
         rebuilt = self._rebuild(values.astype(np.float64)).astype(self.dtype_, copy=False)
