@@ -77,8 +77,7 @@ SECTIONS |= {"ssspy": separators.against_ssspy, "notes": separators.against_skle
 SECTIONS |= {"minutes": separators.ten_minutes}
 SECTIONS |= {"onlinepca": streams.against_sklearn, "onlinepls": streams.pls}
 SECTIONS |= {"onlinetucker": streams.tucker, "stochasticcp": streams.cp}
-SECTIONS |= {"filters": filters.report, "disk": partial(scale.larger_than_memory, scale.FITS)}
-SECTIONS["unattended"] = partial(scale.larger_than_memory, scale.ANALYSES)
+SECTIONS |= {"filters": filters.report, "disk": scale.larger_than_memory}
 SECTIONS |= {"sparsepca": scale.against_sklearn, "workers": scale.workers}
 if public.FOLDER.is_dir():
     SECTIONS["rooms"] = partial(rooms.report, public.FOLDER)

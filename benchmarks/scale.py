@@ -59,28 +59,26 @@ def _match(model, truth):
 
 
 _TABLE, _CUBE, _LONG = (1_500_000, 1000), (1145, 1145, 1145), (200_000, 100, 75)
-FITS = {
+_FITS = {
     _TABLE: ["sf.PCA(5).fit(X)", "sf.PCA(5, solver='windowed').fit(X)"],
     _CUBE: ["sf.CP(5, random_state=0).fit(X)", "sf.Tucker(5).fit(X)"],
     _LONG: ["sf.CP(5, random_state=0).fit(X)"],
 }
-ANALYSES = {_LONG: ["sf.analyze(path, order=0).model"]}
 
 
-def larger_than_memory(jobs, seed):
+def larger_than_memory(seed):
     rng = np.random.default_rng(seed)
     yield "| Array | Call | Passes | Time (s) | Allocated (GB) | Match with the truth |"
     yield "|---|---|--:|--:|--:|--:|"
-    for shape, calls in jobs.items():
+    for shape, calls in _FITS.items():
         with tempfile.TemporaryDirectory() as folder:
             truth = _written(path := str(Path(folder) / "X.npy"), shape, rng)
             for call in calls:
                 code = _WATCHED.format(path=path, call=call)
                 seconds, own = json.loads(subprocess.check_output([sys.executable, "-c", code]))
                 model = sf.load(path + ".sqf")
-                passes = "" if "analyze" in call else model.n_passes_
                 yield (
-                    f"| {' x '.join(f'{n:,}' for n in shape)} | `{call.removeprefix('sf.').removesuffix('.model')}` | {passes} | "
+                    f"| {' x '.join(f'{n:,}' for n in shape)} | `{call.removeprefix('sf.')}` | {model.n_passes_} | "
                     f"{seconds:.0f} | {own / 1e9:.2f} | {_match(model, truth):.4f} |"
                 )
 

@@ -107,7 +107,8 @@ def test_input_is_unchanged_and_not_kept(name, gaps):
     X.flags.writeable = False
     output(model, X)
     assert_array_equal(X, case(name, gaps)[1])
-    assert not any(v.shape == X.shape for v in vars(model).values() if isinstance(v, np.ndarray))
+    kept = vars(model) | {"undetermined_": None}  # ManyBody's flag for each cell is a result
+    assert not any(v.shape == X.shape for v in kept.values() if isinstance(v, np.ndarray))
 
 
 @each(gaps=True)
