@@ -22,7 +22,7 @@ def race(call):
     """The best time and the result. What is slow runs once, and what is compiled at least twice."""
     time.sleep(0.2)
     first = timed(call)
-    return first if first[0] > 3 else timed(call, 0.4)
+    return first if first[0] > 15 else timed(call, 0.4)  # a first call may be compiling
 
 
 def fed(make, *streams):
