@@ -10,7 +10,7 @@ import pandas as pd
 
 from seqfactor.core.errors import InputError, counted, listing, require_memory, warn
 from seqfactor.core.storage import Placed, is_instance, is_stored, opened
-from seqfactor.numerics.chunks import Chunks
+from seqfactor.numerics.chunks import Chunks, unmasked
 from seqfactor.numerics.data import BLOCK_CELLS, CompleteData
 from seqfactor.numerics.masked import MaskedData, StoredData
 from seqfactor.numerics.products import Array
@@ -188,8 +188,7 @@ def _in_memory(X: Any) -> Array | StoredData:
         from seqfactor.numerics.device import on_device
 
         return on_device(X)
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+    X = unmasked(X)
     try:
         return np.asarray(X)
     except ValueError as error:

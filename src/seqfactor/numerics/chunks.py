@@ -53,10 +53,15 @@ def stacked(blocks: Sequence[Any], axis: int) -> Any:
     return np.concatenate(blocks, axis)
 
 
-def read(source: Any, where: Where) -> Any:
-    block = source[where]
+def unmasked(block: Any) -> Any:
+    """A masked array with NaN under its mask, or anything else as it is."""
     if isinstance(block, np.ma.MaskedArray):
         return np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    return block
+
+
+def read(source: Any, where: Where) -> Any:
+    block = unmasked(source[where])
     if not scipy.sparse.issparse(block):
         return np.asarray(block)
     block = scipy.sparse.csr_array(block)

@@ -3,16 +3,8 @@
 import numpy as np
 
 from seqfactor.numerics.delays import read, weigh
-from seqfactor.numerics.kernels import compiled, solve_each
+from seqfactor.numerics.kernels import compiled, dot, solve_each
 from seqfactor.numerics.products import Array
-
-
-@compiled
-def _dot(x: Array, y: Array) -> float:
-    total = 0.0
-    for t in range(len(x)):
-        total += x[t] * y[t]
-    return total
 
 
 @compiled
@@ -49,9 +41,9 @@ def _moments(
                     seen[t] = row[t] * shown[t]
                 row = seen
             for b in range(a + 1 if moved or len(mask) else 0):
-                dots[a, b] = _dot(row, basis[b])
+                dots[a, b] = dot(row, basis[b])
             if gain:
-                rhs[a] += gain * _dot(row, stack[j, k])
+                rhs[a] += gain * dot(row, stack[j, k])
                 for b in range(a + 1):
                     gram[a, b] += gain * gains[b % rank, j] * dots[a, b]
     for a in range(width):

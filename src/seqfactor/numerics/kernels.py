@@ -21,6 +21,14 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, 
 inner = njit(**_INNER, **_OPTIONS)
 
 
+@inner
+def dot(first: Array, second: Array) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
 @compiled
 def split_gaps(values: Array, filled: Array, mask: Array) -> None:
     """Write ``values`` with zeros for NaN, and the 0/1 mask, in one pass without branches."""

@@ -7,16 +7,8 @@ from math import sqrt
 
 import numpy as np
 
-from seqfactor.numerics.kernels import compiled, inner
+from seqfactor.numerics.kernels import compiled, dot, inner
 from seqfactor.numerics.products import Array
-
-
-@inner
-def _dot(first: Array, second: Array) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
 
 
 @inner
@@ -44,18 +36,16 @@ def _pull(
         _blend(0.0, old[j], 1.0, basis[j])
     for j in range(len(basis)):
         # The old length never counts for nothing, or a row could leave two directions alike.
-        keep = max(
-            (1 - gain) * sizes[j], 1e-3 * abs(gain * pulls[j]) * sqrt(_dot(row, row)), 1e-150
-        )
+        keep = max((1 - gain) * sizes[j], 1e-3 * abs(gain * pulls[j]) * sqrt(dot(row, row)), 1e-150)
         _blend(1.0, basis[j], gain * pulls[j] / keep, row)
         for i in range(j):
-            _blend(1.0, basis[j], -_dot(basis[i], basis[j]), basis[i])
-        length = sqrt(_dot(basis[j], basis[j]))
+            _blend(1.0, basis[j], -dot(basis[i], basis[j]), basis[i])
+        length = sqrt(dot(basis[j], basis[j]))
         _blend(1 / length, basis[j], 0.0, row)
         sizes[j] = keep * length
         for i in range(len(basis)):
-            turn[j, i] = _dot(basis[j], old[i])
-        _blend(1 / max(sqrt(_dot(turn[j], turn[j])), 1e-9), turn[j], 0.0, pulls)
+            turn[j, i] = dot(basis[j], old[i])
+        _blend(1 / max(sqrt(dot(turn[j], turn[j])), 1e-9), turn[j], 0.0, pulls)
 
 
 @compiled
@@ -79,17 +69,17 @@ def power_steps(
     old_left, old_right = np.zeros(left.shape), np.zeros(right.shape)
     for t in range(len(xs)):
         for j in range(rank):
-            scores[0, j], scores[1, j] = _dot(left[j], xs[t]), _dot(right[j], ys[t])
+            scores[0, j], scores[1, j] = dot(left[j], xs[t]), dot(right[j], ys[t])
         _pull(left, sizes[0], xs[t], scores[1], gains[t], old_left, turns[0])
         if two:
             _pull(right, sizes[1], ys[t], scores[0], gains[t], old_right, turns[1])
         for i in range(rank):
             _blend(1 - gains[t], core[i], gains[t] * scores[0, i], scores[1])
             for j in range(rank):
-                half[j, i] = _dot(core[i], turns[1 if two else 0, j])
+                half[j, i] = dot(core[i], turns[1 if two else 0, j])
         for i in range(rank):
             for j in range(rank):
-                core[i, j] = _dot(turns[0, i], half[j])
+                core[i, j] = dot(turns[0, i], half[j])
 
 
 @compiled
@@ -98,7 +88,7 @@ def ccipca_steps(rows: Array, gains: Array, basis: Array, sizes: Array) -> None:
     for t in range(len(rows)):
         for j in range(len(basis)):
             keep = max((1 - gains[t]) * sizes[j], 1e-150)
-            _blend(keep, basis[j], gains[t] * _dot(rows[t], basis[j]), rows[t])
-            sizes[j] = sqrt(_dot(basis[j], basis[j]))
+            _blend(keep, basis[j], gains[t] * dot(rows[t], basis[j]), rows[t])
+            sizes[j] = sqrt(dot(basis[j], basis[j]))
             _blend(1 / sizes[j], basis[j], 0.0, rows[t])
-            _blend(1.0, rows[t], -_dot(rows[t], basis[j]), basis[j])
+            _blend(1.0, rows[t], -dot(rows[t], basis[j]), basis[j])
